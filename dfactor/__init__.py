@@ -1,0 +1,34 @@
+"""Matrix and tensor factorization for Dask, xarray and Zarr, out of core."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dfactor import accessor as accessor  # Registers ``.dfactor`` with xarray.
+from dfactor.models import METHODS
+
+if TYPE_CHECKING:
+    from dfactor.data.opening import open as open
+    from dfactor.models.nmf import NMF as NMF
+    from dfactor.models.pca import PCA as PCA
+    from dfactor.models.saving import load as load
+
+# Each name is imported when first used, so that the command line starts quickly.
+_MODULES = {
+    "load": "dfactor.models.saving",
+    "open": "dfactor.data.opening",
+    **{method.class_name: method.module for method in METHODS.values()},
+}
+
+__all__ = sorted(_MODULES)  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dfactor")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dfactor' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Containers and files to blocks plus labels, and back."""

@@ -1,0 +1,149 @@
+"""Reads plain local Zarr chunks directly, wherever they stand in a Dask graph.
+
+Zarr's own pipeline hands each chunk to an event loop and copies it after decoding. Decoding it
+in the calling thread, straight into the result, takes about half as long.
+"""
+
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numcodecs
+import numpy as np
+import zarr
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from zarr.storage import FsspecStore, LocalStore
+
+from dfactor.ops.arrays import Array
+from dfactor.store import Location
+
+# The wrappers that xarray puts around a Zarr array when it has nothing to decode.
+_TRANSPARENT = {
+    "ImplicitToExplicitIndexingAdapter",
+    "CopyOnWriteArray",
+    "MemoryCachedArray",
+    "LazilyIndexedArray",
+}
+
+
+class DirectArray:
+    """A Zarr array that answers slices itself, and leaves other selections to Zarr."""
+
+    def __init__(self, array: zarr.Array[Any], folder: Path, codec: Any) -> None:
+        self._array, self._folder, self._codec = array, folder, codec
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, key: Any) -> Any:
+        if not (isinstance(key, tuple) and len(key) == self.ndim and all(map(_is_range, key))):
+            return self._array[key]
+        spans = [part.indices(size)[:2] for part, size in zip(key, self.shape, strict=True)]
+        out = np.empty([max(stop - start, 0) for start, stop in spans], self.dtype)
+        chunks = self._array.chunks
+        for overlap in product(*map(_overlaps, spans, chunks)):
+            position, source, target = zip(*overlap, strict=True)
+            if out[target].shape == chunks and out[target].flags.c_contiguous:
+                self._decode(position, out[target])
+            else:
+                out[target] = self._decode(position, np.empty(chunks, self.dtype))[source]
+        return out
+
+    def _decode(self, position: tuple[int, ...], out: Array) -> Array:
+        path = self._folder / self._array.metadata.encode_chunk_key(position)
+        try:
+            stored = np.fromfile(path, np.uint8)
+        except FileNotFoundError:
+            if not self._folder.is_dir():
+                raise FileNotFoundError(
+                    f"{self._folder} is not visible from this process. On a cluster, put the "
+                    "input on a shared disk or in object storage"
+                ) from None
+            out[...] = self._array.fill_value or 0
+            return out
+        try:
+            if self._codec is None:
+                out[...] = stored.view(self.dtype).reshape(out.shape)
+            else:
+                self._codec.decode(stored, out)
+        except (RuntimeError, ValueError, OSError, EOFError) as error:
+            raise ValueError(f"The chunk {path} is damaged: {error}") from error
+        return out
+
+
+def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
+    """The same array with direct readers in its graph, and the places that it reads from."""
+    graph = array.__dask_graph__()
+    if not isinstance(graph, HighLevelGraph):
+        return array, ()
+    layers, places = dict(graph.layers), []
+    for name, layer in graph.layers.items():
+        if not (isinstance(name, str) and name.startswith("original-") and name in layer):
+            continue
+        stored, unchanged = _unwrap(layer[name])
+        if stored is None or (place := location_of(stored)) is None:
+            continue
+        places.append(str(place))
+        if unchanged and place.local and (direct := _direct(stored, Path(place.path))):
+            layers[name] = MaterializedLayer({name: direct})
+    graph = HighLevelGraph(layers, graph.dependencies)
+    return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
+
+
+def location_of(array: zarr.Array[Any]) -> Location | None:
+    store = array.store
+    if isinstance(store, LocalStore):
+        return Location.of(store.root / array.path)
+    if isinstance(store, FsspecStore):
+        fs = getattr(store.fs, "sync_fs", store.fs)
+        place = Location(fs, f"{store.path}/{array.path}".rstrip("/"))
+        return Location.of(place.path) if place.local else place
+    return None
+
+
+def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:
+    """The Zarr array under xarray's wrappers, and whether they pass its values on as they are."""
+    unchanged = True
+    while hasattr(source, "array"):
+        selection = getattr(getattr(source, "key", None), "tuple", ())
+        unchanged &= type(source).__name__ in _TRANSPARENT
+        unchanged &= all(isinstance(part, slice) and part == slice(None) for part in selection)
+        source = source.array
+    if hasattr(source, "get_array"):
+        source = source.get_array()
+    return (source if isinstance(source, zarr.Array) else None), unchanged
+
+
+def _direct(array: zarr.Array[Any], folder: Path) -> DirectArray | None:
+    """A direct reader, if chunks are C-ordered numbers under at most one known compressor."""
+    plain = array.dtype.kind in "biuf" and array.dtype.isnative and array.ndim
+    if not plain or array.shards or array.filters or len(array.compressors) > 1:
+        return None
+    described: Any = array.metadata.to_dict()
+    if array.metadata.zarr_format == 2:
+        codec = next(iter(array.compressors), None)
+        return DirectArray(array, folder, codec) if described["order"] == "C" else None
+    layout, *compressors = described["codecs"]
+    if layout["name"] != "bytes" or layout.get("configuration", {}).get("endian") == "big":
+        return None
+    if described["chunk_grid"]["name"] != "regular":
+        return None
+    if not compressors:
+        return DirectArray(array, folder, None)
+    if compressors[0]["name"] in ("zstd", "blosc", "gzip"):
+        return DirectArray(array, folder, numcodecs.get_codec({"id": compressors[0]["name"]}))
+    return None
+
+
+def _is_range(part: Any) -> bool:
+    return isinstance(part, slice) and part.step in (None, 1)
+
+
+def _overlaps(span: tuple[int, int], size: int) -> list[tuple[int, slice, slice]]:
+    """For each chunk that the span touches: its number, the part of it, and where that goes."""
+    start, stop = span
+    found = []
+    for number in range(start // size, -(-stop // size)):
+        first = number * size
+        low, high = max(start, first), min(stop, first + size)
+        found.append((number, slice(low - first, high - first), slice(low - start, high - start)))
+    return found

@@ -1,0 +1,98 @@
+"""How rows are cut into blocks, and blocks grouped into tasks, under the memory limit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from dask.utils import format_bytes
+
+from dfactor.engine.backends import Backend
+from dfactor.ops.arrays import float_type, nbytes
+
+INLINE_BYTES = 2**21
+_BLOCK_BYTES = 2**24
+_VIEW_BYTES = 2**27
+_PARTITION_BYTES = 2**31
+_TASKS_PER_THREAD = 2
+_CACHE_SHARE = 0.5
+# A block is held as it was stored, as it was decoded, and once more by the kernel.
+_COPIES = 3
+# The size of a lazy sparse chunk is unknown until it is read.
+_ASSUMED_DENSITY = 0.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    edges: list[int]
+    """Block i is rows ``edges[i]`` to ``edges[i + 1]``."""
+    partitions: int
+    threads: int
+    """How many blocks each process works on at once."""
+    cache: int
+    """Bytes of blocks that each process may keep between passes."""
+
+
+def is_lazy(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def holds_sparse(array: Any) -> bool:
+    sample = array._meta if is_lazy(array) else array
+    return sp.issparse(sample) or hasattr(sample, "to_scipy_sparse")
+
+
+def row_bytes(array: Any) -> float:
+    if sp.issparse(array):
+        return nbytes(array) / max(array.shape[0], 1)
+    cells = float(np.prod(array.shape[1:]))
+    size = float_type(array.dtype).itemsize
+    return cells * (_ASSUMED_DENSITY * (size + 4) if holds_sparse(array) else size)
+
+
+def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
+    x, width = arrays[0], max(sum(row_bytes(array) for array in arrays), 1)
+    rows, cores = x.shape[0], backend.threads * backend.processes
+    size = rows * width
+    largest = backend.memory * (1 - _CACHE_SHARE) / (_COPIES * backend.threads)
+    tasks = 1 if size <= INLINE_BYTES else cores * _TASKS_PER_THREAD
+    if is_lazy(x):
+        _require_chunks_fit(x, backend.memory)
+        edges = _edges_along_chunks(x, width, min(_BLOCK_BYTES, largest, size / tasks), largest)
+    else:
+        blocks = tasks * ceil(size / min(_VIEW_BYTES, largest) / tasks)
+        edges = _even_edges(0, rows, blocks)
+    working = _COPIES * width * max(stop - start for start, stop in pairwise(edges))
+    threads = int(np.clip(backend.memory // max(working, 1), 1, backend.threads))
+    partitions = tasks * max(ceil(size / _PARTITION_BYTES / tasks), 1)
+    cache = min(backend.memory * _CACHE_SHARE, 0.8 * backend.memory - threads * working)
+    return Plan(edges, min(partitions, len(edges) - 1), threads, int(max(cache, 0)))
+
+
+def _even_edges(start: int, stop: int, blocks: int) -> list[int]:
+    blocks = max(min(blocks, stop - start), 1)
+    return [start + (stop - start) * i // blocks for i in range(blocks + 1)]
+
+
+def _edges_along_chunks(x: Any, width: float, wanted: float, largest: float) -> list[int]:
+    """Join short stripes of chunks, and cut those that only side by side are too large."""
+    edges, stop = [0], 0
+    for height in x.chunks[0]:
+        start, stop = stop, stop + height
+        if height * width > largest and x.numblocks[1] > 1:
+            edges += _even_edges(start, stop, ceil(height * width / min(largest, _VIEW_BYTES)))
+        elif (stop - edges[-1]) * width > wanted:
+            edges.append(start)
+    return sorted({*edges, stop}) if stop else [0, 0]
+
+
+def _require_chunks_fit(x: Any, memory: int) -> None:
+    size = int(np.prod(x.chunksize, dtype=np.int64)) * x.dtype.itemsize
+    if size > memory and not holds_sparse(x):
+        raise MemoryError(
+            f"One chunk of the input takes {format_bytes(size)}, more than the memory limit of "
+            f"{format_bytes(memory)}. Store it in smaller chunks or raise 'dfactor.memory-limit'"
+        )

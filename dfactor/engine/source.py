@@ -1,0 +1,78 @@
+"""The inputs of a fit as the scheduler sees them: a few partitions, and what they share."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+from uuid import uuid4
+
+from dask.task_spec import List, Task, TaskRef
+from dask.typing import Key
+
+from dfactor.engine.backends import Graph, Inline, active_backend, local_backend
+from dfactor.engine.partition import Step, bind
+from dfactor.engine.plan import is_lazy, make_plan
+from dfactor.engine.recipes import Recipe, is_data, is_future, make_recipes
+from dfactor.engine.spill import hold
+
+
+class Source:
+    def __init__(self, arrays: Sequence[Any], prepare: Sequence[Step], transposed: bool) -> None:
+        self.arrays, self.prepare, self.transposed = tuple(arrays), tuple(prepare), transposed
+        # Data that is already in this process is not worth sending anywhere.
+        self.lazy = is_lazy(arrays[0])
+        backend = active_backend() if any(map(is_lazy, arrays)) else local_backend()
+        self.plan = make_plan(arrays, backend)
+        self.recipes, self.shared = make_recipes(arrays, self.plan.edges)
+        if self.plan.partitions == 1 and not self.recipes[0].graph:
+            backend = Inline(1, backend.memory)
+        self.backend = replace(backend, threads=self.plan.threads)
+        self.room = self.plan.cache * backend.processes
+        self.cached: list[Any] | None = None
+        self._held = self._hold_shared()
+
+    def bound(self, recipes: Sequence[Recipe]) -> Task:
+        """A task, to be nested in another, that makes a partition of these recipes."""
+        keys = list(dict.fromkeys(key for recipe in recipes for key in recipe.needs))
+        return Task(None, bind, recipes, keys, List(*(self._held[key] for key in keys)))
+
+    def partitions(self) -> tuple[list[Any], Graph]:
+        """An argument for each partition's task, and the graph that those depend on."""
+        if self.cached is not None:
+            return self.cached, {}
+        return [self.bound(group) for group in self.groups], dict(self.shared)
+
+    def release(self) -> None:
+        self.cached = None
+
+    @cached_property
+    def groups(self) -> list[list[Recipe]]:
+        """Runs of blocks of even length. Persisted blocks go with others of the same worker."""
+        persisted = [key for key in self._held if is_future(self.shared.get(key))]
+        holders = self.backend.holders(persisted) if persisted else {}
+
+        def worker(recipe: Recipe) -> str:
+            return min((holders[key] for key in recipe.needs if key in holders), default="")
+
+        groups = []
+        for _, members in groupby(sorted(self.recipes, key=worker), worker):
+            run = list(members)
+            count = max(round(self.plan.partitions * len(run) / len(self.recipes)), 1)
+            groups += [
+                run[len(run) * i // count : len(run) * (i + 1) // count] for i in range(count)
+            ]
+        return groups
+
+    def _hold_shared(self) -> dict[Key, TaskRef]:
+        """Route each shared result through a task that spills it, if together they are too large."""
+        keys = {key for recipe in self.recipes for key in recipe.needs}
+        held, name = {}, f"dfactor-hold-{uuid4().hex}" if keys else ""
+        for number, key in enumerate(keys):
+            held[key] = TaskRef(key)
+            task = self.shared.get(key)
+            if not is_future(task) and not is_data(task):
+                holder = (name, number)
+                self.shared[holder] = Task(holder, hold, held[key], self.room / 2 / len(keys))
+                held[key] = TaskRef(holder)
+        return held

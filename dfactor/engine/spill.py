@@ -1,0 +1,50 @@
+"""Values that wait on local disk, for as long as something refers to them."""
+
+import pickle
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import dask
+import numpy as np
+from dask.sizeof import sizeof
+
+
+class Spilled:
+    def __init__(self, value: Any) -> None:
+        self._mappable = type(value) is np.ndarray and value.size and not value.dtype.hasobject
+        folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(prefix="dfactor-", dir=folder, delete=False) as file:
+                self._path = Path(file.name)
+                weakref.finalize(self, self._path.unlink, missing_ok=True)
+                if self._mappable:
+                    np.save(file, np.ascontiguousarray(value).reshape(value.shape))
+                else:
+                    pickle.dump(value, file, protocol=5)
+        except OSError as error:
+            raise OSError(
+                f"Cannot spill data to {folder} ({error}). Point Dask's 'temporary-directory' "
+                "at a disk with more room, or raise 'dfactor.memory-limit'"
+            ) from error
+
+    def load(self) -> Any:
+        if self._mappable:  # A slice then reads only its own pages.
+            return np.asarray(np.load(self._path, mmap_mode="c"))
+        with self._path.open("rb") as file:
+            return pickle.load(file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Workers need share no disk: the value travels, and is spilled again where it lands.
+        return Spilled, (self.load(),)
+
+
+def hold(value: Any, allowance: float) -> Any:
+    """`value` itself if it fits the allowance, or else its place on disk."""
+    return value if sizeof(value) <= allowance else Spilled(value)
+
+
+def fetch(held: Any) -> Any:
+    return held.load() if isinstance(held, Spilled) else held

@@ -1,0 +1,207 @@
+"""What every estimator shares: reading the input, holding what was learned, and saving it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from dfactor.data.containers import Dims, as_matrix, without_component_dim
+from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, label
+from dfactor.data.matching import positions
+from dfactor.data.matrix import Matrix
+from dfactor.engine import CellError, Run
+from dfactor.engine.expand import expand
+from dfactor.models.parameters import check_parameters
+from dfactor.ops.arrays import Array, dense
+from dfactor.solvers.projection import Projection, project
+from dfactor.store import PathLike, storable
+
+
+@dataclass
+class Learned:
+    """All that a fit leaves on an estimator, and all that `save` writes."""
+
+    values: SimpleNamespace
+    """Plain arrays and JSON values, by attribute name."""
+    axes: dict[str, Axis] = field(default_factory=dict)
+    """The labels of those dims that have any."""
+    sources: tuple[str, ...] = ()
+
+    @property
+    def container(self) -> Container:
+        return next((axis.container for axis in self.axes.values()), "array")
+
+    def axes_of(self, value: Array, dims: tuple[str, ...]) -> list[Axis]:
+        sized = zip(dims, value.shape, strict=True)
+        return [self.axes.get(dim) or Axis.plain(dim, size) for dim, size in sized]
+
+
+class Fitted:
+    """Declares a fitted attribute and its dims. It is saved with the model, and comes back
+    labelled if the input was. One whose name does not end in ``_`` is for the model's own use."""
+
+    def __init__(self, *dims: str) -> None:
+        self.dims = dims
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, estimator: "Estimator | None", owner: type) -> Any:
+        if estimator is None:
+            return self
+        learned = estimator.learned
+        value = getattr(learned.values, self.name)
+        if value is None or not self.dims:
+            return value
+        return label(value, learned.axes_of(value, self.dims), learned.container)
+
+
+class Estimator(BaseEstimator):
+    """A subclass is a dataclass of annotated parameters, with a `Fitted` for each result."""
+
+    n_passes_ = Fitted()
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model to a Zarr store that `dfactor.load` and xarray can open.
+
+        The store is complete or absent. With `overwrite`, it replaces one that dfactor wrote.
+        """
+        from dfactor.models.saving import save
+
+        save(self, path, overwrite=overwrite)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The fitted arrays as one Dataset, named without their last underscore."""
+        from dfactor.models.saving import as_dataset
+
+        return as_dataset(self, private=False)
+
+    def result(self, X: Any, dim: Dims = None) -> xr.Dataset:
+        """What the accessor returns: the fitted arrays, and what the model makes of `X`."""
+        return storable(self.to_dataset().assign(self.outputs(X, dim)))
+
+    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
+        """What the model makes of labelled data, by name. ``dfactor transform`` writes these."""
+        return {}
+
+    @property
+    def learned(self) -> Learned:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first")
+        return self._learned
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Fitted]:
+        members = {name: value for own in cls.__mro__[::-1] for name, value in vars(own).items()}
+        return {name: value for name, value in members.items() if isinstance(value, Fitted)}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_learned" in vars(self)
+
+    def _learn(self, axes: dict[str, Axis], sources: tuple[str, ...], **values: Any) -> Self:
+        """Take on a fit's results all at once, so that one that fails leaves the last intact."""
+        values = dict.fromkeys(self.declared()) | values
+        self._learned = Learned(SimpleNamespace(**values), axes, sources)
+        return self
+
+
+class MatrixEstimator(Estimator):
+    """An estimator of samples by features."""
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.learned.axes[FEATURE].size
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self.learned.axes[FEATURE].index
+        if names.inferred_type != "string":
+            raise AttributeError("The features that this model was fitted on have no names")
+        return np.asarray(names, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _training_data(self, X: Any, dim: Dims) -> Matrix:
+        check_parameters(self)
+        return without_component_dim(as_matrix(X, dim))
+
+    def _new_data(self, X: Any, dim: Dims) -> Matrix:
+        """`X` with the model's features, in the model's order."""
+        features = self.learned.axes[FEATURE]
+        matrix = without_component_dim(as_matrix(X, dim, features))
+        unlabelled = "array" in (features.container, matrix.features.container)
+        if unlabelled and matrix.shape[1] != features.size:
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{features.size} features as input"
+            )
+        return matrix.matched(features)
+
+    @contextmanager
+    def _running(self, matrix: Matrix, checkpoint: PathLike | None = None) -> Iterator[Run]:
+        """The passes over `matrix`. An error about a cell comes out with the cell's labels."""
+        try:
+            with Run(type(self).__name__, checkpoint, matrix.sources) as run:
+                yield run
+        except CellError as error:
+            if matrix.features.container == "array":
+                raise
+            where = matrix.samples.describe(error.row), matrix.features.describe(error.column)
+            raise type(error)(error.cause, error.row, error.column, ", ".join(where)) from None
+
+
+class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEstimator):
+    """A matrix estimator whose `transform` gives each sample a score on each component."""
+
+    n_components_ = Fitted()
+
+    def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:
+        """``fit(X).transform(X)``."""
+        return self.fit(X, y, dim=dim, **options).transform(X, dim=dim)
+
+    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
+        return {"scores": self.transform(X, dim=dim)}
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_components_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _project(self, X: Any, dim: Dims, projection: Projection) -> Any:
+        matrix = self._new_data(X, dim)
+        with self._running(matrix) as run:
+            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
+            data = matrix.transposed(run) if stored_wide else matrix.blocks(run)
+            return self._as_scores(project(data, projection, self.n_components_), matrix)
+
+    def _as_scores(self, values: Any, matrix: Matrix) -> Any:
+        components = Axis.plain(COMPONENT, values.shape[1])
+        return label(values, [matrix.samples, components], matrix.samples.container)
+
+    def _expand(self, scores: Any, basis: Array, offset: Array) -> Any:
+        """``scores @ basis + offset``, with the labels of the samples and the model's features."""
+        components = Axis.of_index(pd.RangeIndex(len(basis)), COMPONENT, "xarray")
+        matrix = as_matrix(scores, None, components)
+        if matrix.samples.container != "xarray":
+            components = Axis.plain(COMPONENT, len(basis))
+        order = positions(components, matrix.features, "components", "The scores")
+        values = matrix.values if order is None else matrix.values[:, order]
+        values = dense(values) if hasattr(values, "toarray") else values
+        values = expand(values, basis.astype(matrix.dtype), offset.astype(matrix.dtype))
+        return label(values, [matrix.samples, self.learned.axes[FEATURE]], matrix.samples.container)

@@ -1,0 +1,228 @@
+"""Principal component analysis."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+
+from dfactor.data.containers import Dims
+from dfactor.data.labels import COMPONENT, FEATURE
+from dfactor.data.matrix import Matrix
+from dfactor.data.weights import feature_weights
+from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.parameters import Count, RandomState, Share, check_parameters, plain, seed_of
+from dfactor.ops.arrays import Array, divide
+from dfactor.ops.moments import Moments
+from dfactor.solvers import pca
+from dfactor.solvers.projection import Projection
+from dfactor.store import PathLike
+
+
+@dataclass(eq=False, repr=False)
+class PCA(Decomposition):
+    """Principal component analysis, with every variance accurate to `tol`.
+
+    Parameters
+    ----------
+    n_components : int, float or "mle", optional
+        A count, a share of the variance to reach, or Minka's estimate. By default, all.
+    solver : {"auto", "covariance", "gram", "randomized"}
+        The features' covariance in one pass, the samples' Gram matrix in two, or block Krylov in
+        as many as `tol` needs. "auto" takes the one expected to finish first.
+    center : bool
+        Subtract each feature's mean. Without it, this is a truncated SVD.
+    standardize : bool
+        Divide each feature by its standard deviation.
+    whiten : bool
+        Give the scores unit variance.
+    tol : float
+        The relative error allowed in each variance.
+    random_state : int, optional
+        Seeds the randomized solver.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+        Orthonormal axes, each with its largest loading positive. Those beyond the rank are zero.
+    explained_variance_, explained_variance_ratio_, singular_values_ : (n_components,)
+    mean_, scale_ : (n_features,)
+        What each feature has subtracted, and is then divided by.
+    noise_variance_ : float
+        The mean variance of the components that were not kept.
+    n_components_, n_samples_, n_passes_ : int
+    solver_ : str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> pca = PCA(3, standardize=True).fit(load_wine().data)
+    >>> pca.explained_variance_.round(4)
+    array([4.7059, 2.497 , 1.4461])
+    """
+
+    n_components: Count | Share | Literal["mle"] | None = None
+    _: KW_ONLY
+    solver: Literal["auto", "covariance", "gram", "randomized"] = "auto"
+    center: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    tol: Share = 1e-3
+    random_state: RandomState = None
+
+    components_ = Fitted(COMPONENT, FEATURE)
+    explained_variance_ = Fitted(COMPONENT)
+    explained_variance_ratio_ = Fitted(COMPONENT)
+    singular_values_ = Fitted(COMPONENT)
+    mean_ = Fitted(FEATURE)
+    scale_ = Fitted(FEATURE)
+    feature_weights_ = Fitted(FEATURE)
+    noise_variance_ = Fitted()
+    n_samples_ = Fitted()
+    solver_ = Fitted()
+    running_mean = Fitted("running_feature")
+    running_scatter = Fitted("running_feature", "running_other")
+
+    def fit(
+        self,
+        X: Any,
+        y: None = None,
+        *,
+        dim: Dims = None,
+        weights: Any = None,
+        checkpoint: PathLike | None = None,
+    ) -> Self:
+        """Find the components of `X`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame, DataArray, Dataset or path
+            Samples and features that are wholly NaN are left out.
+        dim : str or list of str, optional
+            The sample dims; by default the first.
+        weights : array, Series, DataArray or str, optional
+            The weight of each feature's variance, such as a grid cell's area.
+        checkpoint : path, optional
+            Where to record progress, so that the same call resumes after a crash.
+        """
+        matrix = self._training_data(X, dim)
+        problem = self._problem(
+            None if weights is None else feature_weights(weights, matrix.features)
+        )
+        problem.check_size(*matrix.shape)
+        moments = None
+        with self._running(matrix, checkpoint) as run:
+            solver, data = self.solver, None
+            if solver == "auto":
+                data = matrix.blocks(run)
+                solver = pca.choose_solver(data, problem, can_transpose=not matrix.steps)
+            if solver == "gram" or (solver == "randomized" and matrix.wide):
+                found = pca.dual(matrix.transposed(run), problem, by_gram=solver == "gram")
+            elif solver == "randomized":
+                found = pca.randomized(data or matrix.blocks(run), problem)
+            else:
+                data = data or matrix.blocks(run)
+                moments, survey = pca.moments_of(data)
+                survey.require_complete(run.method)
+                found = pca.covariance(data, problem, moments, survey)
+        if not found.converged:
+            message = f"PCA did not reach tol={self.tol} in {run.passes} passes"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._take(found, matrix, problem, solver, run.passes)
+        # Kept for partial_fit, but too large to be worth saving with every model.
+        self.learned.values.moments = moments
+        return self
+
+    @available_if(lambda self: self.solver in ("auto", "covariance"))
+    def partial_fit(self, X: Any, y: None = None, *, dim: Dims = None, weights: Any = None) -> Self:
+        """Add samples to the covariance. The result is that of one `fit` to all the batches."""
+        check_parameters(self)
+        seen = self._moments() if self.__sklearn_is_fitted__() else None
+        matrix = self._training_data(X, dim) if seen is None else self._new_data(X, dim)
+        earlier = self.learned.values if seen else None
+        if weights is not None:
+            problem = self._problem(feature_weights(weights, matrix.features))
+        else:
+            problem = self._problem(earlier and earlier.feature_weights_)
+        problem.check_size(max(matrix.shape[1], 2), matrix.shape[1])
+        with self._running(matrix) as run:
+            data = matrix.blocks(run)
+            moments, survey = pca.moments_of(data, exact=True)
+            survey.require_complete(run.method)
+            if earlier and (changed := survey.present == np.isnan(earlier.mean_)).any():
+                where = matrix.features.describe(int(changed.argmax()))
+                raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
+            moments = moments + seen if seen else moments
+            found = pca.from_moments(data, problem, moments, survey.present)
+        passes = run.passes + (earlier.n_passes_ if earlier else 0)
+        running = {"running_mean": moments.mean, "running_scatter": moments.scatter}
+        return self._take(found, matrix, problem, "covariance", passes, **running)
+
+    def transform(self, X: Any, *, dim: Dims = None) -> Any:
+        """The scores of `X`, (n_samples, n_components): lazy or labelled if `X` is."""
+        fitted = self.learned.values
+        basis = divide(fitted.components_ * self._factor(), self._spread()[:, None]).T
+        return self._project(X, dim, Projection(basis, fitted.mean_ if self.center else None))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The samples that have the scores `X`, in the units and layout of the data."""
+        fitted = self.learned.values
+        basis = divide(fitted.components_ * self._spread()[:, None], self._factor())
+        return self._expand(X, basis, fitted.mean_)
+
+    def _problem(self, weights: Array | None) -> pca.Problem:
+        components, seed = plain(self.n_components), seed_of(self.random_state)
+        if components == "mle" and self.solver in ("gram", "randomized"):
+            raise ValueError("n_components='mle' needs every variance: use solver='covariance'")
+        return pca.Problem(components, bool(self.center), self.standardize, weights, self.tol, seed)
+
+    def _factor(self) -> Array:
+        fitted = self.learned.values
+        return pca.Problem(None, weights=fitted.feature_weights_).factor(fitted.scale_)
+
+    def _spread(self) -> Array:
+        variance: Array = self.learned.values.explained_variance_
+        return np.sqrt(variance) if self.whiten else np.ones(len(variance))
+
+    def _moments(self) -> Moments:
+        fitted = self.learned.values
+        if fitted.running_scatter is not None:
+            return Moments(fitted.n_samples_, fitted.running_mean, fitted.running_scatter)
+        if isinstance(moments := getattr(fitted, "moments", None), Moments):
+            return moments
+        raise ValueError(
+            "This model did not keep its covariance, so partial_fit cannot go on from it. "
+            "Fit the first batch with partial_fit too"
+        )
+
+    def _take(
+        self,
+        found: pca.Components,
+        matrix: Matrix,
+        problem: pca.Problem,
+        solver: str,
+        passes: int,
+        **running: Array,
+    ) -> Self:
+        degrees = max(found.count - 1, 1)
+        dropped = min(found.count, int(np.isfinite(found.mean).sum())) - len(found.squares)
+        rest = max(found.total - float(found.squares.sum()), 0)
+        return self._learn(
+            {FEATURE: matrix.features},
+            matrix.sources,
+            components_=found.axes.astype(matrix.dtype),
+            explained_variance_=found.squares / degrees,
+            explained_variance_ratio_=divide(found.squares, found.total),
+            singular_values_=np.sqrt(found.squares),
+            mean_=found.mean,
+            scale_=found.scale,
+            feature_weights_=problem.weights,
+            noise_variance_=rest / degrees / dropped if dropped > 0 else 0.0,
+            n_components_=len(found.squares),
+            n_samples_=found.count,
+            n_passes_=passes,
+            solver_=solver,
+            **running,
+        )

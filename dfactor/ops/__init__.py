@@ -1,0 +1,1 @@
+"""Pure maths on one block, dense or CSR."""

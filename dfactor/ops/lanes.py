@@ -1,0 +1,110 @@
+"""A vector of `WIDTH` floats that Numba keeps in registers.
+
+Numba vectorises a loop over memory, but stores its running sums back to memory at every step.
+A `Lanes` value is a sum that stays in registers across a loop, on any CPU that LLVM knows.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+import numpy.typing as npt
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic, models, register_model
+
+from dfactor.ops.arrays import Array
+
+WIDTH = 32
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+
+
+register_model(Lanes)(_LanesModel)
+
+
+def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Where row ``args[1]`` of the (rows, WIDTH) array ``args[0]`` starts."""
+    array, row = signature.args[:2]
+    data = context.make_array(array)(context, builder, args[0]).data
+    vectors = builder.bitcast(data, context.get_value_type(Lanes(array.dtype)).as_pointer())
+    return builder.gep(vectors, [context.cast(builder, args[1], row, types.intp)])
+
+
+@_operation
+def zero(_: Any, like: Any) -> Any:
+    """Zeros of the array's float type."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(signature.return_type), None)
+
+    return Lanes(like.dtype)(like), build
+
+
+@_operation
+def load(_: Any, array: Any, row: Any) -> Any:
+    """``array[row]``, of a C-ordered (rows, WIDTH) array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, args), align=4, typ=vector)
+
+    return Lanes(array.dtype)(array, row), build
+
+
+@_operation
+def store(_: Any, array: Any, row: Any, value: Any) -> Any:
+    """``array[row] = value``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return types.void(array, row, value), build
+
+
+@_operation
+def add_scaled(_: Any, total: Any, scalar: Any, value: Any) -> Any:
+    """``total + scalar * value``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factor = context.cast(builder, args[1], scalar, total.dtype)
+        first = builder.insert_element(args[0], factor, ir.IntType(32)(0))
+        every = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
+        product = builder.fmul(builder.shuffle_vector(first, first, every), args[2])
+        return builder.fadd(args[0], product)
+
+    return total(total, scalar, value), build
+
+
+@_operation
+def non_negative(_: Any, value: Any) -> Any:
+    """``maximum(value, 0)``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_ordered(">", args[0], zeros), args[0], zeros)
+
+    return value(value), build

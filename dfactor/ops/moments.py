@@ -1,0 +1,140 @@
+"""Count, mean and scatter of a block's columns, in a form that merges without losing digits."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles, with_values
+from dfactor.ops.jit import kernel
+
+_TILE_ROWS = 4096
+_TILE_CELLS = 2**22
+# One scattered multiply-add costs as much as this many inside BLAS.
+SCATTER_COST = 50
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: float
+    mean: Array
+    scatter: Array
+    """Sums of products about the mean: p x p, or only their diagonal."""
+
+    @classmethod
+    def of(cls, x: Rows, *, full: bool = True) -> "Moments":
+        n, p = x.shape
+        if n == 0:
+            return cls(0, np.zeros(p), np.zeros((p, p) if full else p))
+        if is_sparse(x) and not (full and (x.nnz / n / p) ** 2 * SCATTER_COST > 1):
+            return _about_shift(n, *_sparse_sums(x, full))
+        height = min(_TILE_ROWS, max(_TILE_CELLS // p, 1024 if full else 1))
+        parts = (_dense_sums(dense(tile), full) for tile in tiles(x, height))
+        return reduce(add, (_about_shift(*part) for part in parts))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """Chan, Golub and LeVeque (1979)."""
+        if not self.count or not other.count:
+            return self if self.count else other
+        count, step = self.count + other.count, other.mean - self.mean
+        scatter = self.scatter + other.scatter
+        _add_square(scatter, step, self.count * other.count / count)
+        return Moments(count, self.mean + step * (other.count / count), scatter)
+
+    @property
+    def diagonal(self) -> Array:
+        return np.maximum(np.diag(self.scatter) if self.scatter.ndim == 2 else self.scatter, 0)
+
+    def about(self, point: Array) -> Array:
+        """The sums of products about `point` instead of the mean."""
+        scatter = self.scatter.copy()
+        _add_square(scatter, self.mean - point, self.count)
+        return scatter
+
+
+def rough_mean(x: Array) -> Array:
+    """Close enough to the mean to shift by, and exactly the value of a constant column."""
+    probe = x[:: max(len(x) // 32, 1)]
+    return np.asarray(x[0] + (probe - x[0]).mean(axis=0, dtype=np.float64), x.dtype)
+
+
+def shift_full_columns(x: Rows) -> tuple[Rows, Array]:
+    """Sparse `x` less the first value of each column that stores every row, and those values.
+
+    Only such a column can have a mean that dwarfs its spread.
+    """
+    shift = np.zeros(x.shape[1], x.dtype)
+    full = _column_sums(x.data, x.indices, x.shape[1])[0] == x.shape[0]
+    if not x.shape[0] or not full.any():
+        return x, shift
+    shift[full] = dense(x[:1])[0, full]
+    return with_values(x, x.data - shift[x.indices]), shift
+
+
+def _about_shift(count: int, shift: Array, sums: Array, products: Array) -> Moments:
+    scatter = np.asarray(products, np.float64)
+    _add_square(scatter, sums / count, -count)
+    return Moments(count, shift + sums / count, scatter)
+
+
+def _dense_sums(x: Array, full: bool) -> tuple[int, Array, Array, Array]:
+    shift = rough_mean(x)
+    x = x - shift
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = x.T @ x if full else np.einsum("ij,ij->j", x, x)
+    if x.dtype == np.float32:
+        squares = np.diag(products) if full else products
+        if not squares.max() < 1e37 or x[:, squares < 1e-24].any():  # Out of float32's range.
+            x = x.astype(np.float64)
+            products = x.T @ x if full else np.einsum("ij,ij->j", x, x)
+    return len(x), shift, (np.ones(len(x), x.dtype) @ x).astype(np.float64), products
+
+
+def _sparse_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
+    x, shift = shift_full_columns(x)
+    _, sums, squares = _column_sums(x.data, x.indices, x.shape[1])
+    if not full:
+        return shift, sums, squares
+    upper = np.zeros((x.shape[1], x.shape[1]))
+    _add_pairs(x.data, x.indices, x.indptr, upper)
+    products = upper + upper.T
+    np.fill_diagonal(products, squares)
+    return shift, sums, products
+
+
+def _add_square(scatter: Array, vector: Array, weight: float) -> None:
+    if scatter.ndim == 1:
+        scatter += weight * vector**2
+    else:
+        _add_outer(scatter, vector, float(weight))
+
+
+@kernel
+def _add_outer(matrix: Array, vector: Array, weight: float) -> None:
+    for i in range(len(vector)):
+        factor = weight * vector[i]
+        for j in range(len(vector)):
+            matrix[i, j] += factor * vector[j]
+
+
+@kernel
+def _column_sums(data: Array, indices: Array, width: int) -> tuple[Array, Array, Array]:
+    """Of each column: the stored cells, their sum and their sum of squares."""
+    counts, sums, squares = np.zeros(width), np.zeros(width), np.zeros(width)
+    for s in range(len(data)):
+        j, value = np.uint64(indices[s]), np.float64(data[s])
+        counts[j] += 1
+        sums[j] += value
+        squares[j] += value * value
+    return counts, sums, squares
+
+
+@kernel
+def _add_pairs(data: Array, indices: Array, indptr: Array, upper: Array) -> None:
+    for i in range(len(indptr) - 1):
+        values, columns = data[indptr[i] : indptr[i + 1]], indices[indptr[i] : indptr[i + 1]]
+        for a in range(len(values)):
+            line, value = upper[columns[a]], np.float64(values[a])
+            for b in range(np.uint64(a + 1), np.uint64(len(values))):
+                line[np.uint64(columns[b])] += value * values[b]

@@ -1,0 +1,79 @@
+"""Products of a block, dense or CSR, with a thin dense matrix.
+
+They are taken in the float type of the thin matrix. Those that sum over rows do so a tile at a
+time and return float64, so their error does not grow with the block.
+"""
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, Rows, is_sparse, tiles
+from dfactor.ops.jit import kernel
+from dfactor.ops.lanes import WIDTH, add_scaled, aligned_zeros, load, store, zero
+
+_SPARSE_TILE = 16384
+
+
+def tile_height(x: Rows) -> int:
+    """Rows of a tile that stays in cache between two products, yet is worth a call to BLAS."""
+    if is_sparse(x):
+        return _SPARSE_TILE
+    return int(np.clip(2**20 // max(x.shape[1], 1), 512, 8192))
+
+
+def times(x: Rows, b: Array) -> Array:
+    """x b"""
+    if not is_sparse(x):
+        if x.dtype == b.dtype or not len(x):
+            return np.asarray(x @ b)
+        return np.concatenate([tile.astype(b.dtype) @ b for tile in tiles(x, tile_height(x))])
+    panels = _to_panels(b)
+    out = aligned_zeros((len(panels), x.shape[0], WIDTH), b.dtype)
+    for panel, result in zip(panels, out, strict=True):
+        _gather(x.data, x.indices, x.indptr, panel, result)
+    return _from_panels(out, b.shape[1])
+
+
+def transposed_times(x: Rows, y: Array) -> Array:
+    """x' y"""
+    height, total = tile_height(x), np.zeros((x.shape[1], y.shape[1]))
+    for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):
+        if is_sparse(x):
+            panels = _to_panels(part)
+            out = aligned_zeros((len(panels), x.shape[1], WIDTH), y.dtype)
+            for panel, result in zip(panels, out, strict=True):
+                _scatter(tile.data, tile.indices, tile.indptr, panel, result)
+            total += _from_panels(out, y.shape[1])
+        else:
+            total += (part.T @ tile.astype(y.dtype, copy=False)).T
+    return total
+
+
+def _to_panels(b: Array) -> Array:
+    """Columns in zero-padded groups of WIDTH: each group alone is small enough for the cache."""
+    panels = aligned_zeros((-(-b.shape[1] // WIDTH), len(b), WIDTH), b.dtype)
+    for index, panel in enumerate(panels):
+        columns = b[:, index * WIDTH : (index + 1) * WIDTH]
+        panel[:, : columns.shape[1]] = columns
+    return panels
+
+
+def _from_panels(panels: Array, width: int) -> Array:
+    return panels.transpose(1, 0, 2).reshape(panels.shape[1], len(panels) * WIDTH)[:, :width]
+
+
+@kernel
+def _gather(data: Array, indices: Array, indptr: Array, b: Array, out: Array) -> None:
+    for i in range(len(indptr) - 1):
+        total = zero(b)
+        for s in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            total = add_scaled(total, data[s], load(b, indices[s]))
+        store(out, i, total)
+
+
+@kernel
+def _scatter(data: Array, indices: Array, indptr: Array, y: Array, out: Array) -> None:
+    for i in range(len(indptr) - 1):
+        row = load(y, i)
+        for s in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            j = indices[s]
+            store(out, j, add_scaled(load(out, j), data[s], row))

@@ -1,0 +1,72 @@
+"""Random draws that depend on the global row alone, and so not on how the data is chunked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, Rows, join, scale_rows
+
+
+def uniform(seed: int, index: Array) -> Array:
+    """A number in (0, 1] for each index, by the SplitMix64 hash (Steele et al., 2014)."""
+    z = index.astype(np.uint64) + np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
+    z *= np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    z ^= z >> np.uint64(31)
+    return np.asarray(((z >> np.uint64(11)) + np.uint64(1)) * 2.0**-53)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A priority sample of rows (Duffield, Lund and Thorup, 2007), in their order in the data.
+
+    A row is drawn with a chance in proportion to its mass: a heavy one for certain, and one of
+    no mass never. The samples of two blocks add up to the sample of both.
+    """
+
+    size: int
+    x: Rows
+    index: Array
+    mass: Array
+    priority: Array
+    threshold: float
+    """The highest priority left out; 0 while the sample holds every row that has mass."""
+
+    @classmethod
+    def draw(cls, x: Rows, index: Array, mass: Array, size: int, seed: int) -> "Sample":
+        return cls(size, x, index, mass, mass / uniform(seed, index), 0.0)._trimmed()
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(
+            self.size,
+            join([self.x, other.x]),
+            np.concatenate([self.index, other.index]),
+            np.concatenate([self.mass, other.mass]),
+            np.concatenate([self.priority, other.priority]),
+            max(self.threshold, other.threshold),
+        )._trimmed()
+
+    @property
+    def weights(self) -> Array:
+        """How many rows of the data each row stands for."""
+        return np.maximum(1, self.threshold / self.mass)
+
+    def weighted(self) -> Rows:
+        """Rows whose sums of squares and products estimate those of all the data."""
+        return scale_rows(self.x, np.sqrt(self.weights)) if self.threshold else self.x
+
+    def _trimmed(self) -> "Sample":
+        threshold = self.threshold
+        if (extra := len(self.index) - self.size) > 0:
+            threshold = max(threshold, float(np.partition(self.priority, extra - 1)[extra - 1]))
+        kept = np.flatnonzero(self.priority > threshold)
+        kept = kept[np.argsort(self.index[kept], kind="stable")]
+        return Sample(
+            self.size,
+            self.x[kept],
+            self.index[kept],
+            self.mass[kept],
+            self.priority[kept],
+            threshold,
+        )

@@ -1,0 +1,45 @@
+"""The iteration loop that every solver shares."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stop:
+    tol: float
+    """The relative fall in loss at which to stop. With 0, every iteration runs."""
+    max_iter: int
+    noise: float = 0.0
+    """A fall that rounding alone could cause."""
+    patience: int = 1
+    """Over how many iterations the fall is averaged."""
+
+    def reached(self, losses: list[float]) -> bool:
+        if not self.tol or len(losses) <= self.patience:
+            return False
+        fall = (losses[-1 - self.patience] - losses[-1]) / self.patience
+        return fall <= max(self.tol * abs(losses[-1]), self.noise)
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    model: T
+    losses: list[float]
+    converged: bool
+
+
+def iterate(
+    steps: Iterator[tuple[T, float]], stop: Stop, report: Callable[[float], None] = lambda _: None
+) -> Outcome[T]:
+    """Follow a solver, which yields its model and loss after each iteration, until it stops."""
+    losses: list[float] = []
+    for model, loss in islice(steps, stop.max_iter):
+        losses.append(loss)
+        report(loss)
+        if stop.reached(losses):
+            return Outcome(model, losses, True)
+    return Outcome(model, losses, len(losses) < stop.max_iter)

@@ -1,0 +1,115 @@
+"""Alternating non-negative least squares, with H extrapolated (after Ang and Gillis, 2019).
+
+An iteration is one pass: each block solves its rows of W afresh and returns W'X and W'W. The
+driver updates H and takes the loss from the same sums. No W is kept between passes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from dfactor.ops import nnls
+from dfactor.ops.arrays import Array, Rows, divide, is_sparse, tiles
+from dfactor.ops.products import tile_height, times, transposed_times
+from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+
+_W_SWEEPS = 12
+_MOST_W_SWEEPS = 200
+_H_SWEEPS = 10
+# Below this share of the data's energy, float32 sums cannot tell one loss from the next.
+_FLOAT32_LOSS = 1e-4
+
+
+@dataclass(frozen=True)
+class Query:
+    """The problem that every row of W solves."""
+
+    ht: Array
+    gram: Array
+    inverse: Array
+    l1: float
+    sweeps: int
+
+    @classmethod
+    def of(cls, factor: Factor, objective: Objective, dtype: Any, sweeps: int) -> "Query":
+        gram = objective.gram_for_w(factor)
+        ht = np.ascontiguousarray(factor.h.T, dtype)
+        return cls(ht, gram, nnls.start_inverse(gram, dtype), objective.l1_w, sweeps)
+
+    def solve(self, x: Rows, scale: Array | None = None) -> tuple[Array, Array]:
+        """W and X H', for rows that were multiplied by `scale`."""
+        rhs = cross = times(x, self.ht)
+        if self.l1:
+            rhs = cross - (self.l1 if scale is None else (self.l1 * scale).astype(x.dtype)[:, None])
+        return nnls.approximate(self.gram, rhs, self.sweeps, self.inverse), cross
+
+    def sums(self, x: Rows, scale: Array | None = None, fits: list[Array] | None = None) -> Sums:
+        """`fits` collects, for each row, how far W H lowers its squared error."""
+        k, p = self.ht.shape[::-1]
+        parts, height = [], tile_height(x)
+        for number, tile in enumerate(tiles(x, height)):
+            tile = tile if is_sparse(tile) else tile.astype(self.ht.dtype, copy=False)
+            own = None if scale is None else scale[number * height : (number + 1) * height]
+            w, cross = self.solve(tile, own)
+            total = (np.ones(len(w)) if own is None else own).astype(w.dtype) @ w
+            gram = (w.T @ w).astype(np.float64)
+            parts.append(Sums(transposed_times(tile, w).T, gram, total.astype(np.float64)))
+            parts = [reduce(add, parts)]
+            if fits is not None:
+                fits.append(np.einsum("ij,ij->i", w, 2 * cross - w @ self.gram.astype(w.dtype)))
+        return parts[0] if parts else Sums(np.zeros((k, p)), np.zeros((k, k)), np.zeros(k))
+
+
+class Descent:
+    """One start on its way down. It asks for the sums at a trial point, and is told them."""
+
+    def __init__(self, start: Factor, objective: Objective, dtype: Any) -> None:
+        self.best, self.loss, self.error = start, np.inf, np.inf
+        self.totals = np.zeros(len(start.h))
+        self.objective, self.dtype = objective, np.dtype(dtype)
+        self._trial, self._streak, self._sweeps = start, 0, _W_SWEEPS
+
+    def ask(self) -> Query:
+        return Query.of(self._trial, self.objective, self.dtype, self._sweeps)
+
+    def tell(self, sums: Sums) -> bool:
+        """Update H. False if the trial overshot, and so said nothing about convergence."""
+        gram, l1 = self.objective.problem_for_h(sums)
+        h = nnls.sweep(gram, sums.cross.T - l1, self._trial.h.T, _H_SWEEPS).T
+        loss = self.objective.loss(sums, h)
+        if loss > self.loss:
+            overshot, self._trial, self._streak = self._streak > 1, self.best, 0
+            if not overshot and self._sweeps < _MOST_W_SWEEPS:  # W was not solved well enough.
+                self._sweeps *= 2
+                return False
+            return not overshot
+
+        found, self.error = Factor.of(h, sums.lengths), self.objective.squared_error(sums, h)
+        self.totals = sums.total * divide(found.lengths, sums.lengths)
+        dead = found.lengths == 0
+        found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
+        momentum, self._streak = self._streak / (self._streak + 2), self._streak + 1
+        ahead = np.maximum(found.h + momentum * (found.h - self.best.h), 0)
+        self._trial = Factor(Factor.of(ahead).h, found.lengths)
+        self.best, self.loss = found, loss
+        if self.dtype == np.float32 and loss < _FLOAT32_LOSS * self.objective.energy:
+            self.dtype, self.loss = np.dtype(np.float64), np.inf
+            return False
+        return True
+
+
+def descend(
+    descents: Sequence[Descent], evaluate: Callable[[list[Query]], Sequence[Sums]]
+) -> Iterator[tuple[Descent, float]]:
+    """Move all the starts with shared passes, yielding the best after each iteration."""
+    while True:
+        found = evaluate([descent.ask() for descent in descents])
+        moved = [descent.tell(sums) for descent, sums in zip(descents, found, strict=True)]
+        losses = [descent.loss for descent in descents]
+        leader = int(np.argmin(losses))
+        if moved[leader] and np.isfinite(losses).all():
+            yield descents[leader], losses[leader]

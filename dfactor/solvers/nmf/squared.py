@@ -1,0 +1,226 @@
+"""NMF of complete data under the squared loss, from the first pass to the last.
+
+The first pass checks the data and draws a sample. The default solver converges on that, and a
+few passes over all the data finish the job.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, one_blas_thread
+from dfactor.ops import nnls
+from dfactor.ops.arrays import Array, join
+from dfactor.ops.cells import row_energy
+from dfactor.ops.products import times
+from dfactor.ops.sampling import Sample
+from dfactor.solvers.loop import Outcome, Stop, iterate
+from dfactor.solvers.nmf.hals import Descent, Query, descend
+from dfactor.solvers.nmf.multiplicative import multiplicative
+from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.sample import SampleProblem
+from dfactor.solvers.screening import Survey, screen
+
+_SAMPLE_ROWS = 4000
+_ROWS_PER_COMPONENT = 100
+_SAMPLE_ITERATIONS = 500
+_MISFIT_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Problem:
+    components: int
+    solver: Literal["hals", "mu"] = "hals"
+    init: Literal["nndsvd", "random"] | Array = "nndsvd"
+    """Or the H to start from."""
+    restarts: int = 1
+    l1_w: float = 0.0
+    """In units of a typical row's length; `l1_h` likewise of a column's."""
+    l1_h: float = 0.0
+    l2: float = 0.0
+    tol: float = 1e-4
+    max_iter: int = 200
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Solution:
+    """In the data's units, with samples as rows whichever way the passes ran."""
+
+    factor: Factor
+    """Features that were left out are NaN in H."""
+    totals: Array
+    """The column sums of W."""
+    objective: Objective
+    losses: list[float]
+    error: float
+    converged: bool
+    samples: int
+
+
+def solve(data: Blocks, problem: Problem) -> Solution:
+    k, (n, p) = problem.components, data.shape
+    data.require(
+        16 * k * p * problem.restarts, "the components", "Ask for fewer, or fewer restarts"
+    )
+    if data.transposed:
+        data.require(2 * k * n, "a quarter of the components", "Ask for fewer")
+        problem = replace(problem, l1_w=problem.l1_h, l1_h=problem.l1_w)
+    survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k), problem.seed)
+    survey.require_complete(data.run.method)
+    if not survey.energy:
+        raise ValueError("Every value of the data is zero, so it has no components")
+
+    rows, columns = survey.rows, int(survey.present.sum())
+    unit = working_unit(survey.energy / rows / columns)
+    energy = survey.energy / unit**2
+    l1_w, l1_h = problem.l1_w * np.sqrt(energy / rows), problem.l1_h * np.sqrt(energy / columns)
+    objective = Objective(energy, float(l1_w), float(l1_h), problem.l2)
+    data = survey.cleaned(data)
+    if unit != 1:
+        data, sample = (
+            data.through(partial(_rescaled, unit=unit)),
+            replace(sample, x=sample.x / unit),
+        )
+
+    stop = Stop(problem.tol, problem.max_iter, noise=1e-14 * energy)
+    with one_blas_thread():
+        outcome = _descend(data, sample, problem, objective, stop, unit)
+    factor, totals = outcome.model.best, outcome.model.totals
+    if data.transposed:
+        factor, totals = _long_factor(data, factor, objective)
+        objective = replace(objective, l1_w=objective.l1_h, l1_h=objective.l1_w)
+    else:
+        factor = replace(factor, h=np.where(survey.present, factor.h, np.nan))
+    return Solution(
+        replace(factor, lengths=factor.lengths * unit),
+        totals * unit,
+        replace(objective, l1_w=objective.l1_w * unit, l1_h=objective.l1_h * unit),
+        [loss * unit**2 for loss in outcome.losses],
+        float(np.sqrt(outcome.model.error) * unit),
+        outcome.converged,
+        columns if data.transposed else rows,
+    )
+
+
+def working_unit(mean_square: float) -> float:
+    """A power of two to divide the data by, where its size would strain float32."""
+    exponent = round(np.log2(mean_square) / 2)
+    return 2.0**exponent if abs(exponent) > 12 else 1.0
+
+
+def _descend(
+    data: Blocks, sample: Sample, problem: Problem, objective: Objective, stop: Stop, unit: float
+) -> Outcome[Any]:
+    def report(loss: float) -> None:
+        data.report(loss * unit**2)
+
+    small = SampleProblem(sample.x, sample.weights, objective)
+    if isinstance(problem.init, str):
+        rng, k = np.random.default_rng(problem.seed), problem.components
+        starts = [small.svd_start(k, rng)] if problem.init == "nndsvd" else []
+        starts += [small.random_start(k, rng) for _ in range(problem.restarts - len(starts))]
+    else:
+        starts = [Factor.of(np.nan_to_num(problem.init))]
+
+    if problem.solver == "mu":
+        # A zero would stay zero for ever.
+        rows = [start.h + 0.1 * start.h.mean(axis=0) + 0.01 * start.h.mean() for start in starts]
+        given = rows if isinstance(problem.init, str) else [np.nan_to_num(problem.init) / unit]
+        return iterate(multiplicative(data, objective, given), stop, report)
+
+    stop = replace(stop, patience=3)
+    if not sample.threshold:  # The sample is all the data.
+        outcomes = [small.search(start, stop, report) for start in starts]
+        return min(outcomes, key=lambda outcome: outcome.losses[-1])
+    if isinstance(problem.init, str):
+        rough = Stop(problem.tol or 1e-4, _SAMPLE_ITERATIONS, stop.noise, patience=3)
+        found = [small.search(start, rough).model for start in starts]
+        descents = [Descent(each.best, objective, each.dtype) for each in found]
+    else:
+        descents = [Descent(starts[0], objective, data.dtype)]
+    steps = descend(descents, _FullData(data, sample, descents, problem.seed).evaluate)
+    return iterate(steps, replace(stop, patience=1), report)
+
+
+class _FullData:
+    """Passes over all rows. The first also looks for structure that the sample missed."""
+
+    def __init__(self, data: Blocks, sample: Sample, descents: list[Descent], seed: int) -> None:
+        self._data, self._sample, self._descents, self._seed = data, sample, descents, seed
+        self._searching = True
+
+    def evaluate(self, queries: list[Query]) -> list[Sums]:
+        while self._searching:
+            size = min(_MISFIT_ROWS, self._sample.size)
+            found, misfits = self._data.reduce(
+                "misfits", _sums_and_misfits, queries, size, self._seed
+            )
+            if not self._reseed(misfits):
+                return list(found)
+            queries = [descent.ask() for descent in self._descents]
+        return list(self._data.reduce("hals", _sums, queries))
+
+    def _reseed(self, misfits: Sample) -> bool:
+        """Add a start that also covers the rows fitted worst, if they are worth a component."""
+        self._searching, first = False, self._descents[0]
+        # Either sample alone stands for all the data, so together each has half the weight.
+        weights = np.concatenate([self._sample.weights, misfits.weights]) / 2
+        both = SampleProblem(join([self._sample.x, misfits.x]), weights, first.objective)
+        swapped = both.swap(first.best, first.dtype, least=1.0)
+        if swapped is None:
+            return False
+        found = both.search(swapped, Stop(1e-4, _SAMPLE_ITERATIONS, patience=3)).model
+        self._descents.append(Descent(found.best, first.objective, found.dtype))
+        return True
+
+
+def _sample_size(data: Blocks, k: int) -> int:
+    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
+    if data.shape[0] <= 1.5 * wanted:
+        wanted = data.shape[0]
+    while not data.fits(2 * wanted * data.row_bytes) and wanted > 2 * k:
+        wanted //= 2
+    return wanted
+
+
+def _first_pass(block: Block, size: int, seed: int) -> tuple[Survey, Sample]:
+    screened = screen(block, non_negative=True)
+    kept = screened.block
+    return screened.survey, Sample.draw(kept.x, kept.index, screened.energy, size, seed)
+
+
+def _rescaled(block: Block, unit: float) -> Block:
+    return block.with_x(block.x / unit)
+
+
+def _sums(block: Block, queries: list[Query]) -> tuple[Sums, ...]:
+    return tuple(query.sums(block.x) for query in queries)
+
+
+def _sums_and_misfits(
+    block: Block, queries: list[Query], size: int, seed: int
+) -> tuple[tuple[Sums, ...], Sample]:
+    fits: list[Array] = [np.zeros(0)]
+    first = queries[0].sums(block.x, fits=fits)
+    misfit = np.maximum(row_energy(block.x)[0] - np.concatenate(fits), 0)
+    return (first, *_sums(block, queries[1:])), Sample.draw(
+        block.x, block.index, misfit, size, seed + 1
+    )
+
+
+def _long_factor(data: Blocks, factor: Factor, objective: Objective) -> tuple[Factor, Array]:
+    """On the transpose, the components are the long factor: one more pass solves for them."""
+    query = Query.of(factor, objective, data.dtype, 0)
+    found = data.collect("components", _exact_rows, query, last=True)
+    w = np.full((data.shape[0], len(factor.h)), np.nan)
+    w[found[:, 0].astype(np.intp)] = found[:, 1:]
+    lengths = np.sqrt(np.nansum(w**2, axis=0))
+    return Factor(w.T / np.where(lengths, lengths, 1)[:, None], lengths), factor.h.sum(1) * lengths
+
+
+def _exact_rows(block: Block, query: Query) -> Array:
+    w = nnls.exact(query.gram, times(block.x, query.ht) - query.l1)
+    return np.column_stack([block.index, w])

@@ -1,0 +1,178 @@
+"""The leading eigenpairs of Z'Z, where Z is the data centred and scaled but never formed.
+
+Squaring the data squares its condition number. So each route knows its own rounding floor, and
+takes further passes only when a wanted value is too close to it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks
+from dfactor.ops.arrays import Array, is_sparse, tiles
+from dfactor.ops.products import tile_height, times, transposed_times
+from dfactor.ops.spectrum import graded_eigen, top_eigen
+from dfactor.solvers.pca.krylov import block_krylov, block_width
+from dfactor.solvers.pca.problem import Problem
+
+_EPS = float(np.finfo(np.float64).eps)
+_FIRST_GUESS = 24
+_POLISH_PASSES = 30
+
+
+@dataclass(frozen=True)
+class Eigen:
+    values: Array
+    vectors: Array
+    """As rows."""
+    converged: bool = True
+
+    def first(self, count: int) -> "Eigen":
+        return replace(self, values=self.values[:count], vectors=self.vectors[:count])
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Z = (X - centre) diag(factor), less its projection on the unit vector `removed`."""
+
+    data: Blocks
+    centre: Array
+    factor: Array
+    """Zero for a column that has nothing to give."""
+    energy: Array
+    """Of each column, scaled but not centred: what the data's own rounding is relative to."""
+    total: float
+    """The trace of Z'Z."""
+    rank: int
+    """At most."""
+    samples: int
+    removed: Array | None = None
+
+    @cached_property
+    def live(self) -> Array:
+        return np.flatnonzero(self.factor)
+
+    def restrict(self, vectors: Array) -> Array:
+        """Rows over the live columns, with nothing along `removed`."""
+        if self.removed is None:
+            return vectors
+        removed = self.removed[self.live]
+        return np.asarray(vectors - np.outer(vectors @ removed, removed))
+
+    def apply(self, vectors: Array, dtype: type | np.dtype) -> tuple[Array, Array]:
+        """One pass, for rows V over the live columns: V Z'Z and V Z'Z V'."""
+        unit = np.sqrt(self.energy.sum() / self.data.shape[0])  # Keeps float32 in range.
+        thin = np.zeros((len(self.factor), len(vectors)), dtype)
+        thin[self.live] = (self.restrict(vectors) * (self.factor[self.live] / unit)).T
+        products, sums, gram = self.data.reduce("krylov", sandwich, thin, self.centre @ thin)
+        image = (products.T - np.outer(sums, self.centre)) * (self.factor * unit)
+        return self.restrict(image[:, self.live]), gram * unit**2
+
+    def finish(self, found: Eigen, problem: Problem, size: int) -> Eigen:
+        """The wanted pairs over all columns, with zeros for what rounding alone could explain."""
+        found = found.first(self.rank)
+        noise = np.finfo(self.data.dtype).eps ** 2 * (found.vectors**2 @ self.energy[self.live])
+        real = found.values > np.maximum(noise, (30 * _EPS) ** 2 * self.energy.sum())
+        count = min(int(real.sum()), size)
+        values, vectors = np.zeros(size), np.zeros((size, len(self.factor)))
+        values[:count] = found.values[real][:count]
+        vectors[:count, self.live] = found.vectors[real][:count]
+        kept = problem.keep(values, self.total, self.samples)
+        return Eigen(values[:kept], vectors[:kept], found.converged)
+
+
+def sandwich(block: Block, thin: Array, offset: Array) -> tuple[Array, Array, Array]:
+    """X'Y, the column sums of Y, and Y'Y, for Y = X thin - offset, in one read of each tile."""
+    p, k = thin.shape
+    products, sums, gram = np.zeros((p, k)), np.zeros(k), np.zeros((k, k))
+    for tile in tiles(block.x, tile_height(block.x)):
+        tile = tile if is_sparse(tile) else tile.astype(thin.dtype, copy=False)
+        y = times(tile, thin) - offset.astype(thin.dtype)
+        products += transposed_times(tile, y)
+        sums += y.sum(axis=0, dtype=np.float64)
+        gram += y.T @ y
+    return products, sums, gram
+
+
+def by_matrix(scatter: Scatter, products: Array, problem: Problem, eps: float | None) -> Eigen:
+    """From X'X about the centre, summed with rounding `eps`; None if X cannot be read again."""
+    live, factor = scatter.live, scatter.factor[scatter.live]
+    matrix = products if len(live) == len(products) else products[np.ix_(live, live)]
+    matrix = matrix * factor * factor[:, None] if (factor != 1).any() else matrix
+    diagonal = np.diag(matrix)
+    matrix = scatter.restrict(scatter.restrict(matrix).T)
+    found = Eigen(*top_eigen(matrix, problem.count)).first(scatter.rank)
+    if not len(found.values):
+        return found
+    floor = 4 * (eps or _EPS) * (found.vectors**2 @ diagonal) + 10 * _EPS * found.values[0]
+    if eps is None:
+        return replace(found, values=np.where(found.values > floor, found.values, 0))
+    wanted = len(found.values)
+    if isinstance(problem.components, float):
+        wanted = problem.keep(found.values, scatter.total, scatter.samples)
+    if (problem.tol * found.values > floor)[:wanted].all():
+        return found
+    return _polish(scatter, top_eigen(matrix)[1], wanted, problem.tol)
+
+
+def by_krylov(scatter: Scatter, problem: Problem, start: Array | None = None) -> Eigen:
+    """From passes alone. For a share of the variance, the count doubles until it is enough."""
+    by_share = isinstance(problem.components, float)
+    count = min(problem.count or (_FIRST_GUESS if by_share else scatter.rank), scatter.rank)
+    rng = np.random.default_rng([problem.seed, 1])
+    vectors = np.empty((0, len(scatter.live))) if start is None else start
+    while count:
+        found = _converge(scatter, vectors, count, problem.tol, rng)
+        enough = found.values[:count].sum() > float(problem.components or 0) * scatter.total
+        if not by_share or enough or count == scatter.rank:
+            return found.first(count)
+        count, vectors = min(2 * count, scatter.rank), found.vectors
+    return Eigen(np.empty(0), vectors[:0])
+
+
+def start_width(problem: Problem, data: Blocks) -> int:
+    by_share = isinstance(problem.components, float)
+    count = problem.count or (_FIRST_GUESS if by_share else min(data.shape))
+    return min(block_width(count), data.shape[1])
+
+
+def _converge(
+    scatter: Scatter, vectors: Array, count: int, tol: float, rng: np.random.Generator
+) -> Eigen:
+    size = len(scatter.live)
+    width = min(block_width(count), size)
+    vectors = np.vstack([vectors, rng.standard_normal((max(width - len(vectors), 0), size))])
+    room = int(scatter.data.memory / 8 / (16 * size))
+    for dtype in dict.fromkeys([scatter.data.dtype, np.dtype(np.float64)]):
+        # The rounding error of a value, given the largest.
+        roughness = float(np.finfo(dtype).eps * np.sqrt(scatter.energy.sum()))
+        values, vectors, state = block_krylov(
+            lambda basis, dtype=dtype: scatter.apply(basis, dtype)[0],  # type: ignore[misc]
+            vectors[:width],
+            count,
+            tol,
+            roughness,
+            room,
+            scatter.data.report,
+            impatient=dtype == np.float32,
+        )
+        if state != "too rough":
+            return Eigen(values, vectors, state == "converged")
+    return _polish(scatter, vectors, count, tol)
+
+
+def _polish(scatter: Scatter, vectors: Array, count: int, tol: float) -> Eigen:
+    """Subspace iteration in float64 on the scores of nearly right axes, which keeps each value's
+    own digits. A complete basis needs one pass, as in Cholesky QR2."""
+    previous = np.full(count, np.inf)
+    noise = max(np.finfo(scatter.data.dtype).eps, 30 * _EPS) ** 2 * scatter.energy.mean()
+    for _ in range(_POLISH_PASSES):
+        image, gram = scatter.apply(vectors, np.float64)
+        values, rotation = graded_eigen(gram)
+        found = Eigen(values, rotation @ vectors)
+        settled = np.abs(values[:count] - previous) <= tol / 10 * values[:count]
+        if len(vectors) == vectors.shape[1] or (settled | (values[:count] < noise)).all():
+            return found
+        previous, vectors = values[:count], np.linalg.qr((rotation @ image).T)[0].T
+    return replace(found, converged=False)

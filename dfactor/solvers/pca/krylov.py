@@ -1,0 +1,103 @@
+"""Randomized block Krylov (Musco and Musco, 2015), stopped on measured convergence.
+
+The basis grows by the residuals of the leading Ritz vectors, which span the same space as the
+next Krylov block. Those that have converged are no longer sent, so later passes are thinner.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, divide
+from dfactor.ops.lanes import WIDTH
+from dfactor.ops.spectrum import top_eigen
+
+_MAX_PASSES = 300
+_MAX_BLOCKS = 8
+_SPARE = 8
+
+
+def block_width(count: int) -> int:
+    """Spare vectors speed convergence, and up to a whole register they cost little."""
+    return -(-(count + max(_SPARE, count // 5)) // WIDTH) * WIDTH
+
+
+def block_krylov(
+    apply: Callable[[Array], Array],
+    start: Array,
+    count: int,
+    tol: float,
+    roughness: float,
+    room: int,
+    report: Callable[[float, str], None],
+    *,
+    impatient: bool,
+) -> tuple[Array, Array, Literal["converged", "too rough", "unconverged"]]:
+    """Leading eigenvalues, with their vectors as rows, of the symmetric map `apply` on rows.
+
+    The first `count` are refined to the relative error `tol`, unless they are lost in the rounding
+    error of ``roughness * sqrt(largest)``; `impatient` gives up as soon as that shows. `room` is
+    how many vectors the basis may hold.
+    """
+    width, size = start.shape
+    limit = min(max(min(room, _MAX_BLOCKS * width), 3 * width), size)
+    basis, image = np.empty((limit, size)), np.empty((limit, size))
+    projected, used = np.empty((limit, limit)), 0
+    new, history = np.linalg.qr(start.T)[0].T, []
+    for _ in range(_MAX_PASSES):
+        first, used = used, used + len(new)
+        basis[first:used], image[first:used] = new, apply(new)
+        projected[first:used, :used] = image[first:used] @ basis[:used].T
+        ritz, rotation = top_eigen(projected[:used, :used])  # Reads the lower triangle.
+        values, vectors = ritz[:width], rotation[:width] @ basis[:used]
+        residuals = rotation[:width] @ image[:used] - values[:, None] * vectors
+        history.append(values[:count])
+
+        error = _error(values, np.linalg.norm(residuals, axis=1), history) * (used < size)
+        rough = tol * values[:count] <= roughness * np.sqrt(max(values[0], 0))
+        unsettled = (error > tol) & ~rough
+        report(float(error[~rough].max(initial=0)), "error")
+        if rough.any() and (not unsettled.any() or (impatient and len(history) > 1)):
+            return values, vectors, "too rough"
+        if not unsettled.any():
+            return values, vectors, "converged"
+
+        active = int((error > tol / 10).argmax())
+        residuals = residuals[-block_width(count - active) :]
+        if used + len(residuals) > limit and limit < size:
+            kept = rotation[: limit // 2]
+            basis[: len(kept)], image[: len(kept)] = kept @ basis[:used], kept @ image[:used]
+            used = len(kept)
+            projected[:used, :used] = np.diag(ritz[:used])
+        new = _orthonormal(residuals, basis[:used])[: limit - used]
+        if not len(new):
+            return values, vectors, "too rough" if rough.any() else "converged"
+    return values, vectors, "unconverged"
+
+
+def _error(values: Array, residuals: Array, history: list[Array]) -> Array:
+    """The relative error of each wanted value, by the smaller of two estimates."""
+    count = len(history[-1])
+    # A residual r bounds the error by r, and by r^2 / gap from what lies outside the block.
+    gap = values - (values[-1] + 2 * residuals[-1])
+    bound = (residuals * divide(residuals, np.maximum(gap, residuals)))[:count]
+    error = divide(bound, np.abs(values[:count]))
+    if len(history) < 3:
+        return error
+    # In a cluster there is no gap. Ritz values only rise, so sum what is left of the rise.
+    last, before = (divide(np.abs(history[i] - history[i - 1]), history[-1]) for i in (-1, -2))
+    last, before = (np.maximum.accumulate(np.abs(rise)) for rise in (last, before))
+    rate = np.clip(divide(last, before), 0.3, 0.97)
+    return np.asarray(np.minimum(error, 2 * last * rate / (1 - rate)))
+
+
+def _orthonormal(vectors: Array, basis: Array) -> Array:
+    """Orthonormal rows for what `vectors` add to the basis. Twice is enough."""
+    for _ in range(2):
+        vectors = divide(vectors, np.linalg.norm(vectors, axis=1, keepdims=True))
+        vectors = vectors - (vectors @ basis.T) @ basis
+        values, rotation = top_eigen(vectors @ vectors.T)
+        kept = values > 1e-12
+        vectors = (rotation[kept] / np.sqrt(values[kept])[:, None]) @ vectors
+    return vectors

@@ -1,0 +1,105 @@
+"""PCA over blocks of samples."""
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks
+from dfactor.ops.arrays import Array
+from dfactor.ops.moments import Moments
+from dfactor.ops.spectrum import signs
+from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
+from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.screening import Survey, screen
+
+
+def moments_of(data: Blocks, *, exact: bool = False) -> tuple[Moments, Survey]:
+    """The mean and scatter matrix in one pass; with `exact`, all in float64."""
+    size = data.shape[1]
+    data.require(8 * size**2, f"a {size} x {size} covariance", "Use solver='randomized'")
+    return data.reduce("covariance", _moments, exact, last=True)
+
+
+def covariance(data: Blocks, problem: Problem, moments: Moments, survey: Survey) -> Components:
+    """From `moments_of(data)`, which is read again only if a wanted variance is lost in them."""
+    problem.check_size(survey.rows, int(survey.present.sum()))
+    eps = float(np.finfo(data.dtype).eps)
+    return _from_matrix(survey.cleaned(data), problem, moments, survey.present, eps)
+
+
+def from_moments(data: Blocks, problem: Problem, moments: Moments, present: Array) -> Components:
+    """From float64 moments alone, of which `data` is only the latest batch."""
+    return _from_matrix(data, problem, moments, present, None)
+
+
+def randomized(data: Blocks, problem: Problem) -> Components:
+    width = start_width(problem, data)
+    data.require(16 * data.shape[1] * width, f"a block of {width} axes", "Ask for fewer components")
+    noise = np.random.default_rng(problem.seed).standard_normal((data.shape[1], width), "f")
+    moments, survey, products = data.reduce("moments", _first_pass, noise.astype(data.dtype))
+    survey.require_complete(data.run.method)
+    problem.check_size(survey.rows, int(survey.present.sum()))
+    scatter = _scatter(survey.cleaned(data), problem, moments, survey.present)
+
+    # The first pass was a power iteration too, though on data that was not yet centred.
+    start = noise.T[:, scatter.live].astype(np.float64)
+    if np.isfinite(products).all() and scatter.total > 1e-4 * scatter.energy.sum():
+        products -= moments.count * np.outer(scatter.centre, scatter.centre @ noise)
+        image = (products.T * scatter.factor)[:, scatter.live]
+        start = image + start * (1e-6 * np.abs(image).mean() or 1)
+    found = by_krylov(scatter, problem, start[: len(scatter.live)])
+    return _components(scatter, found, problem, moments, survey.present)
+
+
+def _moments(block: Block, exact: bool) -> tuple[Moments, Survey]:
+    screened = screen(block)
+    x = screened.block.x
+    return Moments.of(x.astype(np.float64) if exact else x), screened.survey
+
+
+def _first_pass(block: Block, noise: Array) -> tuple[Moments, Survey, Array]:
+    screened = screen(block)
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = sandwich(screened.block, noise, np.zeros(noise.shape[1]))[0]
+    products[~np.isfinite(products)] = np.nan  # Infinities of both signs would warn as they merge.
+    return Moments.of(screened.block.x, full=False), screened.survey, products
+
+
+def _from_matrix(
+    data: Blocks, problem: Problem, moments: Moments, present: Array, eps: float | None
+) -> Components:
+    scatter = _scatter(data, problem, moments, present)
+    products = moments.scatter if problem.center else moments.about(scatter.centre)
+    found = by_matrix(scatter, products, problem, eps)
+    return _components(scatter, found, problem, moments, present)
+
+
+def _scatter(data: Blocks, problem: Problem, moments: Moments, present: Array) -> Scatter:
+    n = int(moments.count)
+    energy = moments.diagonal + n * moments.mean**2
+    squares = moments.diagonal if problem.center else energy
+    factor = problem.factor(problem.scale(moments.diagonal, n)) * (present & (squares > 0))
+    return Scatter(
+        data,
+        centre=moments.mean * problem.center,
+        factor=factor,
+        energy=energy * factor**2,
+        total=float(squares @ factor**2),
+        rank=min(n - problem.center, int(np.count_nonzero(factor))),
+        samples=n,
+    )
+
+
+def _components(
+    scatter: Scatter, found: Eigen, problem: Problem, moments: Moments, present: Array
+) -> Components:
+    n = scatter.samples
+    found = scatter.finish(found, problem, problem.count or min(n, int(present.sum())))
+    blank = np.where(present, 0, np.nan)
+    return Components(
+        n,
+        scatter.centre + blank,
+        problem.scale(moments.diagonal, n) + blank,
+        found.vectors * signs(found.vectors)[:, None] + blank,
+        found.values,
+        scatter.total,
+        found.converged,
+    )

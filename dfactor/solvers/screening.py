@@ -1,0 +1,117 @@
+"""Checks for NaN, infinity and sign that ride on a pass, and the rule for what is left out.
+
+A row or column that is wholly NaN is left out. Any other NaN is a scattered gap.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, CellError
+from dfactor.ops.arrays import Array, is_sparse
+from dfactor.ops.cells import first_cell, row_energy, split_gaps
+
+_NOWHERE = np.iinfo(np.int64).max
+
+
+class GapError(CellError):
+    """Scattered gaps, met by a method that needs complete data."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    width: int
+    rows: int
+    """Those that hold a value."""
+    empty_rows: int
+    energy: float
+    """The sum of squares."""
+    gaps: Array | None = None
+    """The NaN of each column, outside the empty rows."""
+    first_gap: Array | None = None
+    transposed: bool = False
+
+    def __add__(self, other: "Survey") -> "Survey":
+        gaps, first = (self.gaps, self.first_gap) if other.gaps is None else (None, None)
+        if other.gaps is not None and other.first_gap is not None:
+            gaps = other.gaps + (0 if self.gaps is None else self.gaps)
+            earlier = _NOWHERE if self.first_gap is None else self.first_gap
+            first = np.minimum(other.first_gap, earlier)
+        return Survey(
+            self.width,
+            self.rows + other.rows,
+            self.empty_rows + other.empty_rows,
+            self.energy + other.energy,
+            gaps,
+            first,
+            self.transposed,
+        )
+
+    @property
+    def present(self) -> Array:
+        """Which columns hold a value."""
+        return np.ones(self.width, bool) if self.gaps is None else self.gaps < self.rows
+
+    @property
+    def scattered(self) -> int:
+        return 0 if self.gaps is None else int(self.gaps[self.present].sum())
+
+    def require_complete(self, method: str) -> None:
+        if not self.rows:
+            raise ValueError("Every value of the data is NaN")
+        if self.scattered and self.first_gap is not None:
+            column = int(np.where(self.present, self.first_gap, _NOWHERE).argmin())
+            row = int(self.first_gap[column])
+            raise GapError(
+                f"{method} cannot use scattered gaps, and the data has {self.scattered} NaN "
+                "outside the samples and features that are wholly NaN. Fill or drop them",
+                *((column, row) if self.transposed else (row, column)),
+            )
+
+    def cleaned(self, data: Blocks) -> Blocks:
+        """`data` as `screen` leaves it, for the later passes."""
+        return data if self.gaps is None and not self.empty_rows else data.through(clean)
+
+
+@dataclass(frozen=True)
+class Screened:
+    block: Block
+    """Without its empty rows, and with zeros for other NaN."""
+    survey: Survey
+    energy: Array
+    """Of each row that is left."""
+
+
+def screen(block: Block, *, non_negative: bool = False, keep_empty: bool = False) -> Screened:
+    """With `keep_empty`, a row that is wholly NaN stays, and its cells count as gaps."""
+    (n, p), gaps, first = block.x.shape, None, None
+    energy, negatives = row_energy(block.x)
+    if negatives and non_negative and (cell := first_cell(block.x, lambda v: v < 0)):
+        raise block.error(f"Negative values in data, such as {block.x[cell]:.6g}", *cell)
+    if not np.isfinite(energy).all():
+        x, missing = split_gaps(block.x)
+        energy = row_energy(x)[0]
+        if not np.isfinite(energy).all():
+            _refuse_infinity(block.with_x(x), energy)
+        kept = (missing.sum(axis=1) < p) | keep_empty
+        block, energy = block.with_x(x).select(kept), energy[kept]
+        missing = missing if kept.all() else missing[kept]
+        if (counts := missing.sum(axis=0)).any():
+            earliest = missing.tocsc().argmax(axis=0) if is_sparse(x) else missing.argmax(axis=0)
+            gaps, first = counts, np.where(counts, block.index[earliest], _NOWHERE)
+    rows = len(energy)
+    survey = Survey(p, rows, n - rows, float(energy.sum()), gaps, first, block.transposed)
+    return Screened(block, survey, energy)
+
+
+def clean(block: Block) -> Block:
+    x, missing = split_gaps(block.x)
+    return block.with_x(x).select(missing.sum(axis=1) < x.shape[1])
+
+
+def _refuse_infinity(block: Block, energy: Array) -> None:
+    if cell := first_cell(block.x, np.isinf):
+        raise block.error("The data contains infinity", *cell)
+    row = int(np.isinf(energy).argmax())
+    column = int(abs(block.x[row : row + 1]).argmax())
+    raise block.error("The data has values too large to square in float64", row, column)

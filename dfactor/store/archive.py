@@ -1,0 +1,80 @@
+"""A small Dataset with a JSON description, a format version and a checksum of every file."""
+
+import json
+import warnings
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import xarray as xr
+import zarr
+
+from dfactor.store.location import Location, PathLike
+from dfactor.store.writing import MARK, ROOT, staged, to_zarr
+
+FORMAT = 1
+
+
+def write_archive(
+    dataset: xr.Dataset,
+    kind: str,
+    description: dict[str, Any],
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[str] = (),
+) -> None:
+    with staged(path, overwrite=overwrite, inputs=inputs) as stage:
+        to_zarr(dataset, stage)
+        files = _checksums(stage, [name for name in stage.files() if name != ROOT])
+        record = {"kind": kind, "format": FORMAT, "description": description, "files": files}
+        record = json.loads(json.dumps(record))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            root = zarr.open_group(stage.store(read_only=False), mode="r+")
+            root.attrs[MARK] = record | {"checksum": _checksum_of(record)}
+
+
+def read_archive(path: PathLike, kind: str) -> tuple[xr.Dataset, dict[str, Any]]:
+    place = Location.of(path)
+    record = _read_record(place, kind)
+    found = set(place.files())
+    lost = [name for name in record["files"] if name not in found]
+    if lost:
+        raise ValueError(f"The {kind} at {place} is damaged: {lost[0]} is missing")
+    for name, checksum in _checksums(place, list(record["files"])).items():
+        if checksum != record["files"][name]:
+            raise ValueError(f"The {kind} at {place} is damaged: {name} has changed")
+    with xr.open_zarr(place.store(), chunks=None, consolidated=False) as dataset:
+        return dataset.load(), record["description"]
+
+
+def _read_record(place: Location, kind: str) -> dict[str, Any]:
+    if not place.exists():
+        raise FileNotFoundError(f"There is no {kind} at {place}")
+    other = f"{place} is not a dfactor {kind}, or was never finished"
+    if not (place / ROOT).exists():
+        raise ValueError(other)
+    try:
+        document = json.loads(place.fs.cat_file((place / ROOT).path))
+        record = dict(document.get("attributes", {}).get(MARK, {}))
+    except (ValueError, AttributeError, TypeError) as error:
+        raise ValueError(f"The {kind} at {place} is damaged: {ROOT} cannot be read") from error
+    if record.get("kind") != kind:
+        raise ValueError(other)
+    if isinstance(record.get("format"), int) and record["format"] > FORMAT:
+        raise ValueError(
+            f"The {kind} at {place} has format {record['format']}, from a newer dfactor; this one "
+            f"reads up to format {FORMAT}. Upgrade dfactor"
+        )
+    if record.pop("checksum", None) != _checksum_of(record):
+        raise ValueError(f"The {kind} at {place} is damaged: its description has changed")
+    return record
+
+
+def _checksums(place: Location, names: list[str]) -> dict[str, int]:
+    return {name: zlib.crc32(place.fs.cat_file((place / name).path)) for name in names}
+
+
+def _checksum_of(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())

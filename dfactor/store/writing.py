@@ -1,0 +1,117 @@
+"""Writes that are complete or absent, and that replace nothing unless asked."""
+
+import json
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+import xarray as xr
+
+from dfactor.store.location import Location, PathLike
+
+MARK = "dfactor"
+"""The root attribute by which our own stores are known."""
+ROOT = "zarr.json"
+
+
+def write_dataset(
+    dataset: xr.Dataset, path: PathLike, *, overwrite: bool = False, inputs: Iterable[str] = ()
+) -> None:
+    """Write a result, lazy or not. It never lands on or inside any of `inputs`."""
+    with staged(path, overwrite=overwrite, inputs=inputs) as stage:
+        to_zarr(dataset.assign_attrs({MARK: {"kind": "result"}}), stage)
+
+
+def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Location:
+    """Refuse a place that may not be written, so that it can be done before any work."""
+    target = Location.of(path)
+    for source in inputs:
+        if target.overlaps(source):
+            raise FileExistsError(f"{target} overlaps the input {source}. Choose another place")
+    if not target.exists() or (target.fs.isdir(target.path) and not target.files()):
+        return target
+    if not overwrite:
+        raise FileExistsError(
+            f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
+        )
+    if MARK not in _root_attributes(target):
+        raise FileExistsError(f"{target} was not written by dfactor, so it is not replaced")
+    return target
+
+
+@contextmanager
+def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Iterator[Location]:
+    """A hidden place to write in, which takes the target's name once the block succeeds."""
+    target = check_target(path, overwrite=overwrite, inputs=inputs)
+    stage = target.sibling(f"{uuid4().hex[:8]}.partial")
+    try:
+        yield stage
+        check_target(path, overwrite=overwrite)  # Another writer may have come first.
+        (_rename if target.local else _copy)(stage, target)
+    finally:
+        stage.remove()
+
+
+def to_zarr(dataset: xr.Dataset, place: Location) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        storable(dataset).to_zarr(place.store(read_only=False), mode="w", zarr_format=3)
+
+
+def storable(dataset: xr.Dataset) -> xr.Dataset:
+    """Without what Zarr cannot hold: a MultiIndex, uneven chunks, the input's own encoding."""
+    stacked = [dim for dim in dataset.dims if isinstance(dataset.indexes.get(dim), pd.MultiIndex)]
+    dataset = dataset.reset_index(stacked).drop_encoding()
+    changed = {}
+    for name, variable in dataset.variables.items():
+        if isinstance(variable.dtype, pd.api.extensions.ExtensionDtype):
+            variable = xr.Variable(variable.dims, variable.to_numpy(), variable.attrs)
+        if variable.dtype.kind in "OU" and not _holds_dates(variable):
+            # Text of fixed width has no place in the Zarr specification.
+            variable = variable.astype(str).astype(object)
+        if variable.chunks:
+            sizes = variable.chunksizes.items()
+            variable = variable.chunk({dim: max(*chunks, 1) for dim, chunks in sizes})
+        if variable is not dataset.variables[name]:
+            changed[name] = variable
+    coords = {name: changed.pop(name) for name in list(changed) if name in dataset.coords}
+    return dataset.assign_coords(coords).assign(changed)
+
+
+def _holds_dates(variable: xr.Variable) -> bool:
+    return bool(variable.size) and hasattr(variable.values.flat[0], "calendar")
+
+
+def _root_attributes(place: Location) -> dict[str, Any]:
+    try:
+        return dict(json.loads(place.fs.cat_file((place / ROOT).path))["attributes"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _rename(stage: Location, target: Location) -> None:
+    old = target.sibling(f"{uuid4().hex[:8]}.old")
+    if target.exists():
+        Path(target.path).rename(old.path)
+    try:
+        Path(stage.path).rename(target.path)
+    except OSError:
+        if old.exists():
+            Path(old.path).rename(target.path)
+        raise
+    old.remove()
+
+
+def _copy(stage: Location, target: Location) -> None:
+    """Object storage has no rename. Without its root document a store does not open, so that
+    goes first and comes back last."""
+    names = [name for name in stage.files() if name != ROOT]
+    (target / ROOT).remove()
+    target.remove()
+    for group in (names, [ROOT]):
+        if group:
+            stage.fs.copy([(stage / n).path for n in group], [(target / n).path for n in group])
