@@ -19,7 +19,7 @@ _MODULES = {
     **{method.class_name: method.module for method in METHODS.values()},
 }
 
-__all__ = sorted(_MODULES)  # noqa: PLE0605
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

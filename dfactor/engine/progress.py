@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 logger = logging.getLogger("dfactor")
 
 _QUIET_SECONDS = 1.0
+_LOG_SECONDS = 10.0
 
 
 class Progress:
@@ -17,7 +18,7 @@ class Progress:
         setting = dask.config.get("dfactor.progress", "auto")
         self.visible = _interactive() if setting == "auto" else bool(setting)
         self._method = method
-        self._began = time.monotonic()
+        self._began = self._logged = time.monotonic()
         self._bar: tqdm | None = None
         self._title, self._status, self._done, self._total = method, "", 0, 1
 
@@ -30,7 +31,7 @@ class Progress:
         self._draw()
 
     def end(self) -> None:
-        self._log("done")
+        self._log(f"done, last {self._status}" if self._status else "done")
 
     def report(self, quantity: str, value: float) -> None:
         self._status = f"{quantity} {value:.6g}"
@@ -44,8 +45,11 @@ class Progress:
             self._bar.close()
 
     def _log(self, news: str) -> None:
-        if not self.visible:
-            logger.info("%s: %s, %.1f s", self._title, news, time.monotonic() - self._began)
+        """Every line at DEBUG, and one every few seconds at INFO."""
+        now, level = time.monotonic(), logging.DEBUG
+        if not self.visible and now - self._logged >= _LOG_SECONDS:
+            self._logged, level = now, logging.INFO
+        logger.log(level, "%s: %s, %.1f s", self._title, news, now - self._began)
 
     def _draw(self) -> None:
         if not self.visible or time.monotonic() - self._began < _QUIET_SECONDS:

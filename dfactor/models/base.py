@@ -107,6 +107,10 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learned" in vars(self)
 
+    def _run(self, checkpoint: PathLike | None = None, sources: tuple[str, ...] = ()) -> Run:
+        settings = self.get_params() if checkpoint else None
+        return Run(type(self).__name__, checkpoint, settings, sources)
+
     def _learn(self, axes: dict[str, Axis], sources: tuple[str, ...], **values: Any) -> Self:
         """Take on a fit's results all at once, so that one that fails leaves the last intact."""
         values = dict.fromkeys(self.declared()) | values
@@ -153,7 +157,7 @@ class MatrixEstimator(Estimator):
     def _running(self, matrix: Matrix, checkpoint: PathLike | None = None) -> Iterator[Run]:
         """The passes over `matrix`. An error about a cell comes out with the cell's labels."""
         try:
-            with Run(type(self).__name__, checkpoint, matrix.sources) as run:
+            with self._run(checkpoint, matrix.sources) as run:
                 yield run
         except CellError as error:
             if matrix.features.container == "array":

@@ -62,9 +62,10 @@ class Sample:
             threshold = max(threshold, float(np.partition(self.priority, extra - 1)[extra - 1]))
         kept = np.flatnonzero(self.priority > threshold)
         kept = kept[np.argsort(self.index[kept], kind="stable")]
+        whole = np.array_equal(kept, np.arange(len(self.index)))
         return Sample(
             self.size,
-            self.x[kept],
+            self.x if whole else self.x[kept],
             self.index[kept],
             self.mass[kept],
             self.priority[kept],

@@ -16,12 +16,12 @@ class Stop:
     noise: float = 0.0
     """A fall that rounding alone could cause."""
     patience: int = 1
-    """Over how many iterations the fall is averaged."""
+    """Over how many iterations the fall is taken. Cheap ones can afford to cross a plateau."""
 
     def reached(self, losses: list[float]) -> bool:
         if not self.tol or len(losses) <= self.patience:
             return False
-        fall = (losses[-1 - self.patience] - losses[-1]) / self.patience
+        fall = losses[-1 - self.patience] - losses[-1]
         return fall <= max(self.tol * abs(losses[-1]), self.noise)
 
 

@@ -2,12 +2,13 @@
 
 from dfactor.store.archive import read_archive, write_archive
 from dfactor.store.location import Location, PathLike
-from dfactor.store.writing import check_target, storable, write_dataset
+from dfactor.store.writing import check_target, kind_of, storable, write_dataset
 
 __all__ = [
     "Location",
     "PathLike",
     "check_target",
+    "kind_of",
     "read_archive",
     "storable",
     "write_archive",

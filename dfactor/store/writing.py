@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import pandas as pd
@@ -38,7 +37,7 @@ def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ())
         raise FileExistsError(
             f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
         )
-    if MARK not in _root_attributes(target):
+    if kind_of(target) is None:
         raise FileExistsError(f"{target} was not written by dfactor, so it is not replaced")
     return target
 
@@ -86,11 +85,13 @@ def _holds_dates(variable: xr.Variable) -> bool:
     return bool(variable.size) and hasattr(variable.values.flat[0], "calendar")
 
 
-def _root_attributes(place: Location) -> dict[str, Any]:
+def kind_of(path: PathLike | Location) -> str | None:
+    """What dfactor wrote there, such as "model"; None if it wrote nothing."""
+    root = Location.of(path) / ROOT
     try:
-        return dict(json.loads(place.fs.cat_file((place / ROOT).path))["attributes"])
+        return str(json.loads(root.fs.cat_file(root.path))["attributes"][MARK]["kind"])
     except (OSError, ValueError, KeyError, TypeError):
-        return {}
+        return None
 
 
 def _rename(stage: Location, target: Location) -> None:

@@ -17,7 +17,7 @@ from dfactor.ops.arrays import Array, Rows, divide, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 
-_W_SWEEPS = 12
+_W_SWEEPS = 10
 _MOST_W_SWEEPS = 200
 _H_SWEEPS = 10
 # Below this share of the data's energy, float32 sums cannot tell one loss from the next.

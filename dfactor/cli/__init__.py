@@ -1,0 +1,48 @@
+"""The ``dfactor`` command. A subcommand is imported only when it is run."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import click
+
+# Each is the function of that name in the module of that name.
+_COMMANDS = {
+    "fit": "Fit a model to a store, and save it.",
+    "transform": "Apply a saved model to a store.",
+    "info": "Describe a saved model or a store.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"dfactor.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """What the user can mend is one line; anything else keeps its traceback."""
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from None
+        except (ValueError, OSError, MemoryError, ImportError) as error:
+            if os.environ.get("DFACTOR_TRACEBACK"):
+                raise
+            raise click.ClickException(" ".join(str(error).split())) from error
+
+
+@click.group("dfactor", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dfactor")
+def main() -> None:
+    """Factorize matrices and tensors too big for memory."""
