@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 _MODULES = {
     "load": "dfactor.models.saving",
     "open": "dfactor.data.opening",
+    "convert": "dfactor.data.converting",
+    "export": "dfactor.data.export",
+    "write_back": "dfactor.models.write_back",
+    "Preprocess": "dfactor.models.preprocess",
+    "select_rank": "dfactor.models.rank",
+    "uncouple": "dfactor.data.uncouple",
+    "backtest": "dfactor.forecast.backtesting",
     **{method.class_name: method.module for method in METHODS.values()},
 }
 
@@ -25,6 +32,8 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("dfactor")
+    if name == "plot":
+        return import_module("dfactor.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'dfactor' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

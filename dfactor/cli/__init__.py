@@ -11,6 +11,13 @@ _COMMANDS = {
     "fit": "Fit a model to a store, and save it.",
     "transform": "Apply a saved model to a store.",
     "info": "Describe a saved model or a store.",
+    "convert": "Stream a file into well-chunked Zarr.",
+    "plot": "Draw a saved model or its scores.",
+    "rank": "Recommend a number of components for NMF.",
+    "predict": "Estimate a table of cells from a saved model.",
+    "uncouple": "Turn ratings into cells, comparisons and distributions.",
+    "backtest": "Compare forecasts with what then happened.",
+    "forecast": "Run a scheduled forecast job.",
 }
 
 

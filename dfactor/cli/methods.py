@@ -50,7 +50,7 @@ def configure(estimator: Any, options: dict[str, Any]) -> tuple[Any, dict[str, A
     return estimator(**parameters), {names[key]: value for key, value in given.items()}
 
 
-def _model_options(estimator: Any) -> list[Callable[[Command], Command]]:
+def _model_options(estimator: Any) -> list[Any]:
     helps, options = _documented(estimator), []
     for name, parameter in inspect.signature(estimator).parameters.items():
         flag, default, text = _flag(name), parameter.default, helps.get(name, "")
@@ -65,7 +65,7 @@ def _model_options(estimator: Any) -> list[Callable[[Command], Command]]:
     return options
 
 
-def _fit_options(estimator: Any) -> list[Callable[[Command], Command]]:
+def _fit_options(estimator: Any) -> list[Any]:
     """Every argument of ``fit`` after the data is passed on as text: a name or a path."""
     helps, options = _documented(estimator.fit), []
     for name, parameter in list(inspect.signature(estimator.fit).parameters.items())[2:]:

@@ -21,7 +21,7 @@ def feature_weights(weights: Any, features: Axis) -> Array:
         if by_variable and part.name not in weights:
             raise ValueError(f"weights lacks the variable {part.name!r}")
         found.append(_for_part(weights[part.name] if by_variable else weights, part, features))
-    values = np.nan_to_num(np.concatenate(found), nan=0, posinf=-1, neginf=-1)
+    values: Array = np.nan_to_num(np.concatenate(found), nan=0, posinf=-1, neginf=-1)
     values[np.abs(values) < 1e-7 * values.max()] = 0  # cos(90 degrees) is -4e-8 in float32.
     if (values < 0).any():
         where = features.describe(int(values.argmin()))
@@ -58,4 +58,4 @@ def _by_label(weights: xr.DataArray, part: Part, features: Axis) -> Array:
         given = Axis("xarray", (Part(weights.dims, weights.shape),), weights.coords.to_dataset())
         order = positions(replace(features, parts=(wanted,)), given, "features", "weights")
         values = values if order is None else values.ravel()[order].reshape(wanted.shape)
-    return xr.Variable(weights.dims, values).set_dims(sizes).to_numpy().ravel()
+    return np.ravel(xr.Variable(weights.dims, values).set_dims(sizes))

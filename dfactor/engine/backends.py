@@ -1,11 +1,12 @@
 """Where a task graph runs: in the calling thread, on Dask's threads, or on a cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import dask
+import dask.local
 import dask.threaded
 import distributed
 from dask.typing import Key
@@ -49,7 +50,7 @@ class Backend:
                 job.tick()
 
         with one_blas_thread():
-            get = dask.threaded.get if self.threads > 1 else dask.get
+            get: Any = dask.threaded.get if self.threads > 1 else dask.local.get_sync
             fetched, kept = get(
                 job.graph,
                 [list(job.fetch), list(job.keep)],
@@ -92,7 +93,7 @@ class Cluster(Backend):
             raise
 
     def holders(self, keys: Sequence[Key]) -> dict[Key, str]:
-        found = self.client.sync(self.client.scheduler.who_has, keys=list(keys))
+        found = self.client.who_has([distributed.Future(key, self.client) for key in keys])
         return {key: min(workers) for key, workers in found.items() if workers}
 
 
@@ -137,13 +138,10 @@ def _memory_limit(available: int) -> int:
     return limit
 
 
-@contextmanager
-def _thread_freed() -> Iterator[None]:
+def _thread_freed() -> AbstractContextManager[Any]:
     """Inside a task, give the worker its thread back, or a lone thread would wait for itself."""
     try:
         distributed.get_worker()
-        inside = distributed.worker_client()
     except ValueError:
-        inside = nullcontext()
-    with inside:
-        yield
+        return nullcontext()
+    return distributed.worker_client()

@@ -148,7 +148,7 @@ class Blocks:
         work = _send(graph, label, self._pass(kernel, model))
         tail = () if width is None else (width,)
         for number, recipe in enumerate(source.recipes):
-            key = (label, number, *(0 for _ in tail))
+            key: Any = (label, number, *(0 for _ in tail))
             graph[key] = Task(key, total_of, work, source.bound([recipe]))
         heights = tuple(stop - start for start, stop in pairwise(source.plan.edges))
         return _lazy(graph, label, (heights, *((size,) for size in tail)), dtype)

@@ -1,7 +1,7 @@
 """What one task does: stream its blocks through a kernel, into one running total."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from dask.typing import Key
@@ -57,7 +57,9 @@ def merge(*totals: Any) -> Any:
 
 def bind(recipes: Sequence[Recipe], keys: Sequence[Key], values: Sequence[Any]) -> Partition:
     shared = dict(zip(keys, values, strict=True))
-    return Partition(tuple(recipe.bind(shared) for recipe in recipes))
+    return Partition(
+        tuple(replace(recipe, shared=shared) for recipe in recipes) if keys else (*recipes,)
+    )
 
 
 def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None) -> Any:

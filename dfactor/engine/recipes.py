@@ -7,15 +7,15 @@ over all rows, a chunk that spans them) is left to the scheduler, which computes
 
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
 import dask.core
 import numpy as np
 from dask.sizeof import sizeof
-from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import key_split
 
@@ -23,7 +23,7 @@ from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
 from dfactor.engine.plan import is_lazy
 from dfactor.engine.spill import fetch
-from dfactor.ops.arrays import as_rows, join, row_range
+from dfactor.ops.arrays import Rows, as_rows, join, row_range
 
 _SMALL_BYTES = 2**20
 # Tasks that are cheap and give the same answer twice, besides NumPy's and Python's operators.
@@ -34,25 +34,36 @@ _PLAIN = {
 
 
 @dataclass(frozen=True)
+class Stripe:
+    """Chunks that stand side by side, and the rows of them that are wanted, if not all."""
+
+    keys: Sequence[Key]
+    rows: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
 class Recipe:
     start: int
     parts: tuple[Any, ...]
-    """For each input array: its rows, or a task that makes them."""
+    """For each input array: its rows, or a list of the stripes that hold them."""
     graph: Graph
     needs: tuple[Key, ...] = ()
-    """Shared results that `graph` lacks until it is bound."""
+    """Keys that other blocks need too. Their values are in `shared`, once bound."""
     costly: bool = False
     """Whether following it twice may be slow, or give another answer."""
-
-    def bind(self, shared: Mapping[Key, Any]) -> "Recipe":
-        found = {key: Task(key, fetch, shared[key]) for key in self.needs}
-        return replace(self, graph=self.graph | found, needs=()) if found else self
+    shared: Mapping[Key, Any] = field(default_factory=dict)
 
     def read(self, transposed: bool) -> Block:
-        lazy = [part.key for part in self.parts if isinstance(part, TaskRef)]
-        made = iter(dask.core.get(self.graph, lazy) if lazy else ())
-        x, *others = (next(made) if isinstance(part, TaskRef) else part for part in self.parts)
-        return Block(self.start, (as_rows(x), *others), transposed)
+        chunks = dict(self.shared)
+        if own := [key for key in _chunk_keys(self.parts) if key in self.graph]:
+            inputs = {key: Task(key, fetch, self.shared[key]) for key in self.needs}
+            chunks.update(zip(own, dask.core.get(self.graph | inputs, own), strict=True))
+        x, *others = self.parts
+        arrays = [
+            _assemble(x, chunks, as_rows),
+            *(_assemble(y, chunks, lambda same: same) for y in others),
+        ]
+        return Block(self.start, tuple(arrays), transposed)
 
 
 def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Recipe], Graph]:
@@ -61,13 +72,12 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Reci
     for array in filter(is_lazy, arrays):
         keys = set(dask.core.flatten(array.__dask_keys__()))
         graph.update(array.__dask_graph__().cull(keys))
-    cutters = [_cutter(array, number, graph) for number, array in enumerate(arrays)]
-    parts = [tuple(cut(start, stop) for cut in cutters) for start, stop in pairwise(edges)]
+    parts = list(zip(*(_cut(array, edges) for array in arrays), strict=True))
     if not graph:
         return [Recipe(start, own, {}) for start, own in zip(edges, parts, strict=False)], {}
 
     needs = {key: dask.core.get_dependencies(graph, key) - {key} for key in graph}
-    tops = [[part.key for part in own if isinstance(part, TaskRef)] for own in parts]
+    tops = [_chunk_keys(own) for own in parts]
     shared = _shared_keys(graph, needs, tops)
     recipes = []
     for start, own, top in zip(edges, parts, tops, strict=False):
@@ -84,46 +94,43 @@ def is_data(task: Any) -> bool:
     )
 
 
-def _cutter(array: Any, number: int, graph: Graph) -> Callable[[int, int], Any]:
-    """A function from a range of rows to those rows, adding to `graph` the tasks it needs."""
+def is_future(task: Any) -> bool:
+    return task is None or isinstance(task, TaskRef)
+
+
+def _cut(array: Any, edges: Sequence[int]) -> list[Any]:
     if not is_lazy(array):
-        return lambda start, stop: row_range(array, start, stop)
+        return [row_range(array, start, stop) for start, stop in pairwise(edges)]
     bounds = [0, *accumulate(array.chunks[0])]
-    stripes = [list(dask.core.flatten([stripe])) for stripe in array.__dask_keys__()]
+    keys = [list(dask.core.flatten([stripe])) for stripe in array.__dask_keys__()]
 
-    def piece(chunk: Key, i: int, start: int, stop: int) -> TaskRef:
-        if start <= bounds[i] and bounds[i + 1] <= stop:
-            return TaskRef(chunk)
-        key = (f"dfactor-cut-{number}", start, chunk)
-        low, high = max(start - bounds[i], 0), stop - bounds[i]
-        graph[key] = Task(key, _copy_rows, TaskRef(chunk), low, high)
-        return TaskRef(key)
+    def stripes(start: int, stop: int) -> Iterator[Stripe]:
+        for i in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
+            first, last = bounds[i : i + 2]
+            rows = max(start, first) - first, min(stop, last) - first
+            if last > first:
+                yield Stripe(keys[i], None if rows == (0, last - first) else rows)
 
-    def cut(start: int, stop: int) -> TaskRef:
-        touched = range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop))
-        grid = [
-            List(*(piece(chunk, i, start, stop) for chunk in stripes[i]))
-            for i in touched
-            if bounds[i + 1] > bounds[i]
-        ]
-        key = (f"dfactor-join-{number}", start)
-        graph[key] = Task(key, _assemble, List(*grid), number == 0)
-        return TaskRef(key)
-
-    return cut
+    return [list(stripes(start, stop)) for start, stop in pairwise(edges)]
 
 
-def _copy_rows(chunk: Any, start: int, stop: int) -> Any:
-    """A copy, so that the rest of the chunk can be freed."""
-    if isinstance(chunk, np.ndarray):
-        return chunk[start:stop].copy()
-    return as_rows(chunk)[start:stop]
+def _chunk_keys(parts: Sequence[Any]) -> list[Key]:
+    stripes = (stripe for part in parts if isinstance(part, list) for stripe in part)
+    return [key for stripe in stripes for key in stripe.keys]
 
 
-def _assemble(grid: list[list[Any]], numeric: bool) -> Any:
-    if numeric:
-        grid = [[as_rows(chunk) for chunk in stripe] for stripe in grid]
-    return join([join(stripe, axis=1) for stripe in grid])
+def _assemble(part: Any, chunks: Mapping[Key, Any], convert: Callable[[Any], Rows]) -> Rows:
+    def piece(key: Key, rows: tuple[int, int] | None) -> Rows:
+        chunk = fetch(chunks[key])
+        if rows is None:
+            return convert(chunk)
+        # A copy, so that the rest of the chunk can be freed.
+        chunk = chunk if isinstance(chunk, np.ndarray) else convert(chunk)
+        return convert(chunk[slice(*rows)].copy())
+
+    if not isinstance(part, list):
+        return convert(part)
+    return join([join([piece(key, own.rows) for key in own.keys], axis=1) for own in part])
 
 
 def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) -> set[Key]:
@@ -131,18 +138,19 @@ def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) 
     users: dict[Key, set[int]] = {}
     for block, keys in enumerate(tops):
         for key in keys:
-            users.setdefault(key, set()).add(block)
+            if len(blocks := users.setdefault(key, set())) < 2:  # Two say all that more would.
+                blocks.add(block)
     futures = {key for found in needs.values() for key in found if key not in graph}
     shared = set(futures)
     order = dask.core.toposort(graph, {key: found - futures for key, found in needs.items()})
     for key in reversed(order):
-        task, blocks = graph[key], users.get(key, ())
+        task, blocks = graph[key], users.get(key, set())
         if not blocks:
             continue
         if is_data(task):
             if len(blocks) > 1 and sizeof(task) > _SMALL_BYTES:
                 shared.add(key)
-        elif len(blocks) > 1 or _needs_the_scheduler(key, task):
+        elif len(blocks) > 1 or is_future(task) or _ends_a_shuffle(needs[key]):
             shared.add(key)
         else:
             for source in needs[key]:
@@ -150,12 +158,9 @@ def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) 
     return shared
 
 
-def is_future(task: Any) -> bool:
-    return task is None or isinstance(task, TaskRef)
-
-
-def _needs_the_scheduler(key: Key, task: Any) -> bool:
-    return is_future(task) or any(word in key_split(key) for word in ("p2p", "shuffle"))
+def _ends_a_shuffle(sources: Iterable[Key]) -> bool:
+    """The workers hold a peer-to-peer shuffle's data, and the scheduler must place its readers."""
+    return any(isinstance(key, str) and key.startswith("shuffle-barrier") for key in sources)
 
 
 def _ancestors(
@@ -174,5 +179,5 @@ def _is_plain(key: Key) -> bool:
     name = key_split(key)
     word = name.split("-")[0]
     if word == "from":
-        return name == "from-zarr"
+        return bool(name == "from-zarr")
     return word in _PLAIN or isinstance(getattr(np, word, 0), np.ufunc) or hasattr(operator, word)

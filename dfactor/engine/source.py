@@ -65,7 +65,7 @@ class Source:
         return groups
 
     def _hold_shared(self) -> dict[Key, TaskRef]:
-        """Route each shared result through a task that spills it, if together they are too large."""
+        """Route each shared result through a task that spills it, if they are too large."""
         keys = {key for recipe in self.recipes for key in recipe.needs}
         held, name = {}, f"dfactor-hold-{uuid4().hex}" if keys else ""
         for number, key in enumerate(keys):

@@ -1,5 +1,6 @@
 """Values that wait on local disk, for as long as something refers to them."""
 
+import mmap
 import pickle
 import tempfile
 import weakref
@@ -21,7 +22,8 @@ class Spilled:
                 self._path = Path(file.name)
                 weakref.finalize(self, self._path.unlink, missing_ok=True)
                 if self._mappable:
-                    np.save(file, np.ascontiguousarray(value).reshape(value.shape))
+                    self._layout = value.dtype, value.shape
+                    file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
                 else:
                     pickle.dump(value, file, protocol=5)
         except OSError as error:
@@ -31,10 +33,11 @@ class Spilled:
             ) from error
 
     def load(self) -> Any:
-        if self._mappable:  # A slice then reads only its own pages.
-            return np.asarray(np.load(self._path, mmap_mode="c"))
         with self._path.open("rb") as file:
-            return pickle.load(file)
+            if not self._mappable:
+                return pickle.load(file)
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)  # A slice reads its own.
+        return np.frombuffer(pages, self._layout[0]).reshape(self._layout[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers need share no disk: the value travels, and is spilled again where it lands.

@@ -19,5 +19,17 @@ class Method:
 METHODS = {
     "pca": Method("dfactor.models.pca", "PCA"),
     "nmf": Method("dfactor.models.nmf", "NMF"),
+    "ntf": Method("dfactor.models.ntf", "NTF"),
+    "kernel_pca": Method("dfactor.models.kernel_pca", "KernelPCA"),
+    "lda": Method("dfactor.models.discriminant", "LinearDiscriminantAnalysis"),
+    "qda": Method("dfactor.models.discriminant", "QuadraticDiscriminantAnalysis"),
+    "ica": Method("dfactor.models.ica", "ICA"),
+    "non_negative_pca": Method("dfactor.models.non_negative_pca", "NonNegativePCA"),
+    "consensus_nmf": Method("dfactor.models.consensus", "ConsensusNMF"),
+    "joint_nmf": Method("dfactor.models.joint", "JointNMF"),
+    "nmf_regressor": Method("dfactor.models.regression", "NMFRegressor"),
+    "flow_forecaster": Method("dfactor.forecast.forecaster", "FlowForecaster"),
+    "uncoupled_nmf": Method("dfactor.models.uncoupled", "UncoupledNMF", takes_array=False),
+    "uncoupled_ntf": Method("dfactor.models.uncoupled", "UncoupledNTF", takes_array=False),
 }
 """Listing an estimator here puts it in ``dfactor``, the accessor, the command line and `load`."""

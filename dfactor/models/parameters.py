@@ -30,8 +30,9 @@ def plain(value: Any) -> Any:
 
 
 def check_parameters(estimator: Any) -> None:
-    for name in adapters(type(estimator)):
-        check_parameter(type(estimator), name, plain(getattr(estimator, name)), strict=True)
+    owner: type = type(estimator)
+    for name in adapters(owner):
+        check_parameter(owner, name, plain(getattr(estimator, name)), strict=True)
 
 
 def check_parameter(estimator: type, name: str, value: Any, *, strict: bool) -> Any:

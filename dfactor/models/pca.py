@@ -135,7 +135,7 @@ class PCA(Decomposition):
         self.learned.values.moments = moments
         return self
 
-    @available_if(lambda self: self.solver in ("auto", "covariance"))
+    @available_if(lambda self: self.solver in ("auto", "covariance"))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: None = None, *, dim: Dims = None, weights: Any = None) -> Self:
         """Add samples to the covariance. The result is that of one `fit` to all the batches."""
         check_parameters(self)
@@ -145,7 +145,7 @@ class PCA(Decomposition):
         if weights is not None:
             problem = self._problem(feature_weights(weights, matrix.features))
         else:
-            problem = self._problem(earlier and earlier.feature_weights_)
+            problem = self._problem(earlier.feature_weights_ if earlier else None)
         problem.check_size(max(matrix.shape[1], 2), matrix.shape[1])
         with self._running(matrix) as run:
             data = matrix.blocks(run)

@@ -29,7 +29,7 @@ def first_cell(x: Rows, test: Callable[[Array], Array]) -> tuple[int, int] | Non
     at = int(hits.argmax())
     if is_sparse(x):
         return int(np.searchsorted(x.indptr, at, "right")) - 1, int(x.indices[at])
-    return divmod(at, x.shape[1])
+    return divmod(at, int(x.shape[1]))
 
 
 def split_gaps(x: Rows) -> tuple[Rows, Rows]:

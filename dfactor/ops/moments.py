@@ -44,7 +44,8 @@ class Moments:
 
     @property
     def diagonal(self) -> Array:
-        return np.maximum(np.diag(self.scatter) if self.scatter.ndim == 2 else self.scatter, 0)
+        squares: Array = self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter
+        return squares.clip(min=0)
 
     def about(self, point: Array) -> Array:
         """The sums of products about `point` instead of the mean."""

@@ -3,8 +3,9 @@
 Each row w minimises w'Gw / 2 - b'w over w >= 0. The solvers see only G and the rows b.
 """
 
+from typing import Any
+
 import numpy as np
-import numpy.typing as npt
 import scipy.optimize
 
 from dfactor.ops.arrays import Array, divide
@@ -32,9 +33,9 @@ def sweep(gram: Array, rhs: Array, start: Array, sweeps: int) -> Array:
     return out
 
 
-def start_inverse(gram: Array, dtype: npt.DTypeLike) -> Array:
+def start_inverse(gram: Array, dtype: np.dtype[Any]) -> Array:
     """The inverse of G, damped where `dtype` could not resolve it."""
-    damping = np.trace(gram) * np.finfo(np.dtype(dtype)).eps or 1.0
+    damping = np.trace(gram) * np.finfo(dtype).eps or 1.0
     return np.linalg.inv(gram + damping * np.eye(len(gram))).astype(dtype)
 
 

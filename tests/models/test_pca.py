@@ -51,7 +51,7 @@ def test_every_container(form, solver, scheduler):
     x = parts(150, 40, 5)[0]
     expected = PCA(4, standardize=True).fit(x)
     data = form(x)
-    pca = PCA(4, standardize=True, solver=solver, tol=1e-8).fit(data)
+    pca = PCA(4, standardize=True, solver=solver, tol=1e-13).fit(data)
     assert_allclose(values(pca.components_), expected.components_, atol=1e-6)
     assert_allclose(values(pca.transform(data)), expected.transform(x), atol=1e-5)
 

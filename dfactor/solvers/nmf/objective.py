@@ -42,7 +42,7 @@ class Sums:
 
     @property
     def lengths(self) -> Array:
-        return np.sqrt(np.diag(self.gram))
+        return np.asarray(np.sqrt(np.diag(self.gram)))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dfactor.engine import spread
+from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, Rows, dense, divide, is_sparse, row_range, scale_rows
 from dfactor.ops.cells import row_energy
 from dfactor.ops.products import times, transposed_times
@@ -91,8 +92,11 @@ class SampleProblem:
             v = np.maximum(v - self.objective.l1_w * self.scale[:, None], 0).astype(dtype)
             h = np.maximum(transposed_times(self.x, v).T - (v.T @ w) @ factor.h, 0)
         gains = divide((h**2).sum(axis=1), (v.astype(np.float64) ** 2).sum(axis=0))
-        # Without a component, the others make up all of it that lies in their span.
-        worth = (w.astype(np.float64) ** 2).sum(axis=0) / np.diag(query.inverse)
+        # Without a component, the others make up all that lies in their span, of H or of W.
+        gram = transposed_times(w, w)
+        worth = np.minimum(
+            np.diag(gram) / np.diag(query.inverse), 1 / np.diag(nnls.start_inverse(gram, dtype))
+        )
         best, weakest = gains.argmax(), worth.argmin()
         if gains[best] <= max(least * worth[weakest], 1e-12 * self.objective.energy):
             return None

@@ -1,0 +1,1 @@
+"""dfactor beside its peers. Run ``make bench``, or ``python -m benchmarks --help``."""
