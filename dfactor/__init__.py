@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from dfactor import accessor as accessor  # Registers ``.dfactor`` with xarray.
 from dfactor.models import METHODS
+from dfactor.version import VERSION
+
+__version__ = VERSION
 
 if TYPE_CHECKING:
     from dfactor.data.opening import open as open
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "load": "dfactor.models.saving",
     "open": "dfactor.data.opening",
+    "plan": "dfactor.models.planning",
     "convert": "dfactor.data.converting",
     "export": "dfactor.data.export",
     "write_back": "dfactor.models.write_back",
@@ -30,8 +34,6 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("dfactor")
     if name == "plot":
         return import_module("dfactor.plot")
     if name not in _MODULES:

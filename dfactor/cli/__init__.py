@@ -6,11 +6,14 @@ from typing import Any
 
 import click
 
+from dfactor.version import VERSION
+
 # Each is the function of that name in the module of that name.
 _COMMANDS = {
     "fit": "Fit a model to a store, and save it.",
     "transform": "Apply a saved model to a store.",
     "info": "Describe a saved model or a store.",
+    "plan": "Say how a fit would run, without running it.",
     "convert": "Stream a file into well-chunked Zarr.",
     "plot": "Draw a saved model or its scores.",
     "rank": "Recommend a number of components for NMF.",
@@ -50,6 +53,6 @@ class _Commands(click.Group):
 
 
 @click.group("dfactor", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dfactor")
+@click.version_option(VERSION)
 def main() -> None:
     """Factorize matrices and tensors too big for memory."""

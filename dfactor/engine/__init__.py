@@ -1,7 +1,8 @@
 """The only code that schedules: it runs pure functions over blocks of rows, a pass at a time."""
 
 from dfactor.engine.block import Block, CellError
-from dfactor.engine.blocks import Blocks, State
+from dfactor.engine.blocks import Blocks
+from dfactor.engine.passes import State
 from dfactor.engine.run import Run
 from dfactor.engine.threads import one_blas_thread, spread
 

@@ -1,15 +1,17 @@
 """What one task does: stream its blocks through a kernel, into one running total."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from dask.typing import Key
 
 from dfactor.engine.block import Block
+from dfactor.engine.cluster import other_version
 from dfactor.engine.recipes import Recipe
 from dfactor.engine.spill import Spilled, fetch, hold
 from dfactor.engine.threads import one_blas_thread
+from dfactor.version import VERSION
 
 Step: TypeAlias = Callable[[Block], Block]
 
@@ -38,6 +40,8 @@ class Pass:
     state: float | None = None
     """When the kernel has state: the bytes of it to keep in memory, per block."""
 
+    version: str = field(default_factory=lambda: VERSION)
+
     def read(self, piece: Recipe | Block | Spilled) -> Block:
         if isinstance(piece, Recipe):
             return _apply(self.prepare, piece.read(self.transposed))
@@ -64,6 +68,8 @@ def bind(recipes: Sequence[Recipe], keys: Sequence[Key], values: Sequence[Any]) 
 
 def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None) -> Any:
     """The total, then the cached partition and the new states, each None unless asked for."""
+    if work.version != VERSION:  # For workers that join after the fit has begun.
+        raise other_version("A worker", VERSION, work.version)
     total, kept, updated = None, [], []
     room = (work.cache or 0) * len(partition.pieces)
     with one_blas_thread():

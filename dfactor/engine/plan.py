@@ -13,10 +13,13 @@ from dask.utils import format_bytes
 from dfactor.engine.backends import Backend
 from dfactor.ops.arrays import float_type, nbytes
 
+ROW_BYTES = "dfactor-row-bytes"
+"""The Dask annotation by which a lazy sparse array declares the mean size of a row."""
+
 INLINE_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27
-_PARTITION_BYTES = 2**31
+_PARTITION_BYTES = 2**30
 _TASKS_PER_THREAD = 2
 _CACHE_SHARE = 0.5
 # A block is held as it was stored, as it was decoded, and once more by the kernel.
@@ -48,9 +51,17 @@ def holds_sparse(array: Any) -> bool:
 def row_bytes(array: Any) -> float:
     if sp.issparse(array):
         return nbytes(array) / max(array.shape[0], 1)
+    if (declared := _declared_row_bytes(array)) is not None:
+        return declared
     cells = float(np.prod(array.shape[1:]))
     size = float_type(array.dtype).itemsize
     return cells * (_ASSUMED_DENSITY * (size + 4) if holds_sparse(array) else size)
+
+
+def _declared_row_bytes(array: Any) -> float | None:
+    layer = getattr(getattr(array, "dask", None), "layers", {}).get(getattr(array, "name", None))
+    declared: float | None = (getattr(layer, "annotations", None) or {}).get(ROW_BYTES)
+    return declared
 
 
 def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
@@ -66,6 +77,8 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
         blocks = tasks * ceil(size / min(_VIEW_BYTES, largest) / tasks)
         edges = _even_edges(0, rows, blocks)
     working = _COPIES * width * max(stop - start for start, stop in pairwise(edges))
+    if is_lazy(x) and holds_sparse(x) and _declared_row_bytes(x) is None:
+        working = min(working, _COPIES * largest)  # A guess must not cost threads or the cache.
     threads = int(np.clip(backend.memory // max(working, 1), 1, backend.threads))
     partitions = tasks * max(ceil(size / _PARTITION_BYTES / tasks), 1)
     cache = min(backend.memory * _CACHE_SHARE, 0.8 * backend.memory - threads * working)

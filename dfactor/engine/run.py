@@ -1,11 +1,19 @@
 """What the passes of one fit have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import Any, Self
 
+from dfactor.engine.journal import Journal
 from dfactor.engine.progress import Progress
+from dfactor.engine.source import Source
 from dfactor.store import PathLike
+
+observer: ContextVar[Callable[["Run", str, Source], None] | None] = ContextVar(
+    "observer", default=None
+)
+"""Is told of each pass before it runs. A plan is a fit that its observer stops at the first."""
 
 
 class Run:
@@ -21,8 +29,17 @@ class Run:
         """A `checkpoint` is resumed only under equal `settings`, and never overlaps `inputs`."""
         self.method = method
         self.passes = 0
+        self.footprint = 0.0
+        """The most bytes that the totals of a pass take in one process."""
+        self.journal = None
+        if checkpoint and observer.get() is None:
+            self.journal = Journal(checkpoint, method, settings, inputs)
         self.progress = Progress(method)
         self.cleanup = ExitStack()
+
+    def before_pass(self, name: str, source: Source) -> None:
+        if observe := observer.get():
+            observe(self, name, source)
 
     def __enter__(self) -> Self:
         return self

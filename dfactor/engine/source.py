@@ -10,7 +10,8 @@ from uuid import uuid4
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Graph, Inline, active_backend, local_backend
+from dfactor.engine.backends import Graph, Inline, local_backend
+from dfactor.engine.cluster import active_backend
 from dfactor.engine.partition import Step, bind
 from dfactor.engine.plan import is_lazy, make_plan
 from dfactor.engine.recipes import Recipe, is_data, is_future, make_recipes
@@ -45,6 +46,10 @@ class Source:
 
     def release(self) -> None:
         self.cached = None
+
+    def close(self) -> None:
+        self.release()
+        self.backend.close()
 
     @cached_property
     def groups(self) -> list[list[Recipe]]:

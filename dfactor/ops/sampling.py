@@ -7,14 +7,18 @@ import numpy as np
 from dfactor.ops.arrays import Array, Rows, join, scale_rows
 
 
-def uniform(seed: int, index: Array) -> Array:
-    """A number in (0, 1] for each index, by the SplitMix64 hash (Steele et al., 2014)."""
+def mix(index: Array, seed: int = 0) -> Array:
+    """The SplitMix64 hash of each integer (Steele et al., 2014)."""
     z = index.astype(np.uint64) + np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
     z *= np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    z ^= z >> np.uint64(31)
-    return np.asarray(((z >> np.uint64(11)) + np.uint64(1)) * 2.0**-53)
+    return np.asarray(z ^ (z >> np.uint64(31)))
+
+
+def uniform(seed: int, index: Array) -> Array:
+    """A number in (0, 1] for each index."""
+    return np.asarray(((mix(index, seed) >> np.uint64(11)) + np.uint64(1)) * 2.0**-53)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def _read_record(place: Location, kind: str) -> dict[str, Any]:
     if not (place / ROOT).exists():
         raise ValueError(other)
     try:
-        document = json.loads(place.fs.cat_file((place / ROOT).path))
+        document = json.loads((place / ROOT).read())
         record = dict(document.get("attributes", {}).get(MARK, {}))
     except (ValueError, AttributeError, TypeError) as error:
         raise ValueError(f"The {kind} at {place} is damaged: {ROOT} cannot be read") from error
@@ -73,7 +73,7 @@ def _read_record(place: Location, kind: str) -> dict[str, Any]:
 
 
 def _checksums(place: Location, names: list[str]) -> dict[str, int]:
-    return {name: zlib.crc32(place.fs.cat_file((place / name).path)) for name in names}
+    return {name: zlib.crc32((place / name).read()) for name in names}
 
 
 def _checksum_of(record: dict[str, Any]) -> int:

@@ -1,10 +1,15 @@
 """A place on a local disk or in object storage."""
 
+import errno
 import os
 import re
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -13,6 +18,28 @@ from zarr.storage import FsspecStore, LocalStore
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_PASSWORD = re.compile(r"://[^/:]*:(?!\d+/).*@")
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+
+
+class _PreparedFolder(LocalStore):
+    """A worker that cannot see the root fails, where it would write to a disk of its own."""
+
+    async def set(self, key: str, value: Any, *args: Any) -> None:
+        if not self.root.is_dir():
+            raise FileNotFoundError(not_visible(self.root.parent))
+        await super().set(key, value, *args)
+
+    async def delete_dir(self, prefix: str) -> None:
+        await super().delete_dir(prefix)
+        self.root.mkdir(exist_ok=True)
+
+
+def not_visible(path: Path) -> str:
+    return (
+        f"{path} is not visible from this worker ({socket.gethostname()}). On a cluster, use a "
+        "disk that the workers share, or object storage"
+    )
 
 
 @dataclass(frozen=True)
@@ -24,6 +51,11 @@ class Location:
     def of(cls, path: "PathLike | Location") -> "Location":
         if isinstance(path, Location):
             return path
+        if _PASSWORD.search(os.fspath(path)):
+            raise ValueError(
+                "A URL must not hold a password, which would end up in logs. Give credentials "
+                "through the environment or fsspec's configuration"
+            )
         fs, inner = fsspec.core.url_to_fs(os.fspath(path))
         # A worker's current folder is not the client's, and a link must not hide an overlap.
         return cls(fs, os.path.realpath(inner) if isinstance(fs, LocalFileSystem) else inner)
@@ -48,7 +80,39 @@ class Location:
 
     def exists(self) -> bool:
         self.fs.invalidate_cache(self.path)
-        return bool(self.fs.exists(self.path))
+        try:
+            return bool(self.fs.exists(self.path))
+        except Exception as error:  # Each storage client has errors of its own.
+            raise OSError(f"Cannot reach {self}: {error}") from error
+
+    def read(self) -> bytes:
+        return bytes(self.fs.cat_file(self.path))
+
+    def write(self, content: bytes) -> None:
+        """Write one file, whole or not at all."""
+        with self.writing():
+            if not self.local:
+                self.fs.pipe_file(self.path, content)
+                return
+            partial = Path(self.sibling(f"{uuid4().hex[:8]}.partial").path)
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(content)
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Names this place in the error of a disk that is full or closed to us."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            raise type(error)(
+                f"Cannot write {self}: {error.strerror}. What was stored before is unchanged"
+            ) from error
 
     def is_zarr(self) -> bool:
         return any((self / marker).exists() for marker in _ZARR_MARKERS)
@@ -68,7 +132,15 @@ class Location:
         a, b = PurePosixPath(str(self)), PurePosixPath(other)
         return a.is_relative_to(b) or b.is_relative_to(a)
 
+    def refuse_overlap(self, inputs: Iterable[str]) -> None:
+        for source in inputs:
+            if self.overlaps(source):
+                raise FileExistsError(f"{self} overlaps the input {source}. Choose another place")
+
     def store(self, *, read_only: bool = True) -> LocalStore | FsspecStore:
+        if self.local and read_only:
+            return LocalStore(self.path, read_only=True)
         if self.local:
-            return LocalStore(self.path, read_only=read_only)
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+            return _PreparedFolder(self.path)
         return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)

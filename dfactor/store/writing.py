@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,6 +15,7 @@ from dfactor.store.location import Location, PathLike
 MARK = "dfactor"
 """The root attribute by which our own stores are known."""
 ROOT = "zarr.json"
+_UNFINISHED = ".dfactor-unfinished"
 
 
 def write_dataset(
@@ -28,10 +29,10 @@ def write_dataset(
 def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Location:
     """Refuse a place that may not be written, so that it can be done before any work."""
     target = Location.of(path)
-    for source in inputs:
-        if target.overlaps(source):
-            raise FileExistsError(f"{target} overlaps the input {source}. Choose another place")
+    target.refuse_overlap(inputs)
     if not target.exists() or (target.fs.isdir(target.path) and not target.files()):
+        return target
+    if (target / _UNFINISHED).exists() and not (target / ROOT).exists():
         return target
     if not overwrite:
         raise FileExistsError(
@@ -48,11 +49,18 @@ def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> It
     target = check_target(path, overwrite=overwrite, inputs=inputs)
     stage = target.sibling(f"{uuid4().hex[:8]}.partial")
     try:
-        yield stage
+        with target.writing():
+            yield stage
         check_target(path, overwrite=overwrite)  # Another writer may have come first.
+    except BaseException:
+        with suppress(OSError):  # The first error is the one to tell.
+            stage.remove()
+        raise
+    try:
         (_rename if target.local else _copy)(stage, target)
-    finally:
-        stage.remove()
+    except OSError as error:
+        raise OSError(f"Cannot move the result to {target} ({error}). It is at {stage}") from error
+    stage.remove()
 
 
 def to_zarr(dataset: xr.Dataset, place: Location) -> None:
@@ -89,7 +97,7 @@ def kind_of(path: PathLike | Location) -> str | None:
     """What dfactor wrote there, such as "model"; None if it wrote nothing."""
     root = Location.of(path) / ROOT
     try:
-        return str(json.loads(root.fs.cat_file(root.path))["attributes"][MARK]["kind"])
+        return str(json.loads(root.read())["attributes"][MARK]["kind"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
@@ -110,9 +118,15 @@ def _rename(stage: Location, target: Location) -> None:
 def _copy(stage: Location, target: Location) -> None:
     """Object storage has no rename. Without its root document a store does not open, so that
     goes first and comes back last."""
-    names = [name for name in stage.files() if name != ROOT]
+    if stage.fs.isfile(stage.path):
+        stage.fs.cp_file(stage.path, target.path)
+        return
+    (target / _UNFINISHED).write(b"")  # So that a later write may clear what a killed one left.
     (target / ROOT).remove()
-    target.remove()
-    for group in (names, [ROOT]):
-        if group:
+    if old := [(target / name).path for name in target.files() if name != _UNFINISHED]:
+        target.fs.rm(old)
+    names = stage.files()
+    for last in (False, True):
+        if group := [name for name in names if (name == ROOT) == last]:
             stage.fs.copy([(stage / n).path for n in group], [(target / n).path for n in group])
+    (target / _UNFINISHED).remove()

@@ -1,0 +1,143 @@
+"""Runs each pass, or replays it from a checkpoint, and makes again whatever was lost."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import getitem
+from typing import Any
+
+from dask.task_spec import TaskRef
+from dask.typing import Key
+
+from dfactor.engine.backends import Job
+from dfactor.engine.cluster import RestartError
+from dfactor.engine.fingerprint import fingerprint
+from dfactor.engine.graphs import add_merges, add_tasks, send, task_name
+from dfactor.engine.partition import Pass, merge, stream, total_of
+from dfactor.engine.run import Run
+from dfactor.engine.source import Source
+from dfactor.engine.spill import hold
+
+# A lost worker replays a state's whole history, and the scheduler remembers all of it.
+_HISTORY = 16
+_RESTARTS = 3
+
+
+@dataclass(eq=False)
+class State:
+    """What a kernel keeps for each block between passes. It stays with the workers."""
+
+    age: int
+    """Passes since it last went through the driver."""
+    origin: "tuple[str, Pass, State | None] | None"
+    """How to make it again, until the driver holds it."""
+    handles: list[Any] | None = None
+    generation: int = 0
+
+
+class Passes:
+    def __init__(self, run: Run, source: Source) -> None:
+        self._run, self._source = run, source
+        self._generation = source.backend.generation
+        self.verified = False
+        """Whether a checkpoint is known to be of this data."""
+
+    def reduce(self, name: str, work: Pass, *, cache: bool) -> Any:
+        return self._journalled(name, work, None, cache=cache)
+
+    def update(self, name: str, work: Pass, earlier: State | None) -> tuple[State, Any]:
+        work = replace(work, state=self._source.room / len(self._source.recipes) / 4)
+        state = State((earlier.age + 1) % _HISTORY if earlier else 1, (name, work, earlier))
+        return state, self._journalled(name, work, state, cache=True)
+
+    def _journalled(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+        run, source, journal = self._run, self._source, self._run.journal
+        run.before_pass(name, source)
+        if journal is None:
+            run.passes += 1
+            return self._compute(name, work, state, cache=cache)
+        if not self.verified:
+            run.passes += 1
+            hashing = Pass(fingerprint, (), source.prepare, (), source.transposed)
+            hashes = self._compute("fingerprint", hashing, None, cache=True)
+            journal.verify([[list(map(int, a.shape)) for a in source.arrays], hashes.tolist()])
+            self.verified = True
+
+        run.passes += 1
+        starts = [[recipe.start for recipe in group] for group in source.groups]
+        if recorded := journal.replay((name, work.model, work.steps)):
+            if state and not state.age and (read := journal.states(source.plan.edges[:-1])):
+                state.handles = [[hold(read(i), work.state or 0) for i in own] for own in starts]
+                state.origin = None
+            return recorded[0]
+        total = self._compute(name, work, state, cache=cache)
+        journal.record(total)
+        if state and state.handles and not state.age:
+            pairs = zip(starts, state.handles, strict=True)
+            journal.record_states({i: s for own in pairs for i, s in zip(*own, strict=True)})
+        return total
+
+    def _compute(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+        def attempt() -> Any:
+            if state:
+                self._restore_before(state)
+            return self._once(name, work, state, cache=cache)
+
+        for _ in range(_RESTARTS):
+            with suppress(RestartError):
+                return attempt()
+        return attempt()
+
+    def _restore_before(self, state: State) -> None:
+        """Run again, oldest first, the passes whose states are gone or were only replayed."""
+        lost, generation = [], self._source.backend.generation
+        earlier = state.origin[2] if state.origin else None
+        while earlier and earlier.origin:
+            if earlier.handles is not None and earlier.generation == generation:
+                break
+            lost.append((earlier, *earlier.origin[:2]))
+            earlier = earlier.origin[2]
+        for earlier, name, work in reversed(lost):
+            self._once(name, work, earlier, cache=True)
+
+    def _once(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+        source, progress = self._source, self._run.progress
+        if self._generation != source.backend.generation:
+            self._generation = source.backend.generation
+            source.release()
+        label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
+        cache = cache and source.cached is None
+        if cache:
+            work = replace(work, cache=source.room / len(source.recipes))
+        sent = send(graph, label, work)
+        earlier = state.origin[2] if state and state.origin else None
+        if cache or state:
+            handles = (earlier.handles if earlier else None) or [None] * len(partitions)
+            arguments = [(sent, *own) for own in zip(partitions, handles, strict=True)]
+            tasks = add_tasks(graph, label, stream, arguments)
+        else:
+            tasks = add_tasks(graph, label, total_of, [(sent, own) for own in partitions])
+
+        def member(position: int, title: str) -> list[Key]:
+            arguments = [(TaskRef(task), position) for task in tasks]
+            return add_tasks(graph, f"{title}-{label}", getitem, arguments)
+
+        totals = add_merges(graph, label, member(0, "total") if cache or state else tasks)
+        blocks = member(1, "blocks") if cache else []
+        states = member(2, "state") if state else []
+        cut = bool(state and not state.age)
+        fetch, keep = (totals + states, blocks) if cut else (totals, blocks + states)
+
+        progress.begin(self._run.passes, name, len(tasks))
+        watch = tasks if progress.visible else ()
+        fetched, kept = source.backend.compute(Job(graph, fetch, keep, watch, progress.tick))
+        progress.end()
+        if cache:
+            source.cached = kept[: len(blocks)]
+        if state:
+            state.handles = kept[len(blocks) :] + fetched[len(totals) :]
+            state.generation, state.origin = self._generation, None if cut else state.origin
+            # The one before may be wanted again, to retry a step. Older ones can be made again.
+            older = earlier.origin[2] if earlier and earlier.origin else None
+            if older and older.origin:
+                older.handles = None
+        return merge(*fetched[: len(totals)])
