@@ -1,0 +1,239 @@
+"""Results and tables as CSV, TSV or Parquet, written a piece at a time."""
+
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, pairwise
+from math import prod
+from pathlib import PurePosixPath
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+import xarray as xr
+from fsspec.utils import infer_compression
+
+from dfactor.data.containers import is_dask_frame
+from dfactor.data.labels import COMPONENT
+from dfactor.data.zarr_chunks import read_directly
+from dfactor.ops.arrays import as_rows, dense
+from dfactor.store import Location, PathLike
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_PIECE_CELLS = 2**21
+# What a spreadsheet would run. A signed number is harmless, and stays a number.
+_FORMULA = r"(?![-+]\d+(?:\.\d+)?\Z)'*[-=+@\t\r]"
+
+
+def export(
+    data: Any, path: PathLike, *, overwrite: bool = False, inputs: Iterable[str] = ()
+) -> None:
+    """Write a result or a table to one CSV, TSV or Parquet file, which is complete or absent.
+
+    In CSV and TSV, text that a spreadsheet would run, such as ``=1+1``, gets a leading quote.
+    `dfactor.open` takes it off again. Parquet has typed columns, and holds text as it is.
+
+    Parameters
+    ----------
+    data : DataArray, Dataset, DataFrame, Series, array, or an iterator of DataFrames
+        Lazy data is computed a piece at a time. A labelled array gets a column for each
+        component, or else for each label of its last dim. Its other dims and their coordinates
+        lead each row. The variables of a Dataset stand side by side, and must share their rows.
+    path : str or path
+        Ends in ``.csv``, ``.tsv`` (either may add ``.gz``) or ``.parquet``.
+    overwrite : bool
+        Whether to replace a file that is there.
+    inputs : list of str
+        Places that the file may never replace or land in.
+    """
+    target = check_table_target(path, overwrite=overwrite, inputs=[*inputs, *_sources(data)])
+    frames = map(_with_index_as_columns, _frames(data))
+    first = next(frames, None)
+    if first is None:
+        raise ValueError("There is no table to export")
+    with staged_file(target, overwrite=overwrite) as stage:
+        if (suffix := _suffix(target)) in _SEPARATORS:
+            compression = infer_compression(target.path)
+            _write_text(chain([first], frames), stage, _SEPARATORS[suffix], compression)
+        else:
+            _write_parquet(first, frames, stage)
+
+
+def is_table(path: PathLike) -> bool:
+    """Whether `export` writes files of that name."""
+    return _suffix(Location.of(path)) in (*_SEPARATORS, ".parquet")
+
+
+def check_table_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Location:
+    """Refuse a file that may not be written, so that it can be done before any work."""
+    target = Location.of(path)
+    if not is_table(path):
+        raise ValueError(f"{target} must end in .csv, .tsv or .parquet")
+    for source in inputs:
+        if target.overlaps(source):
+            raise FileExistsError(f"{target} overlaps the input {source}. Choose another place")
+    _check_free(target, overwrite)
+    return target
+
+
+@contextmanager
+def staged_file(target: Location, *, overwrite: bool) -> Iterator[Location]:
+    """A hidden file to write, which takes the target's name once the block succeeds."""
+    stage = target.sibling(f"{uuid4().hex[:8]}.partial")
+    if target.local:
+        target.fs.makedirs(str(PurePosixPath(target.path).parent), exist_ok=True)
+    try:
+        yield stage
+        _check_free(target, overwrite)  # Another writer may have come first.
+        (os.replace if target.local else target.fs.mv)(stage.path, target.path)
+    finally:
+        stage.remove()
+
+
+def _check_free(target: Location, overwrite: bool) -> None:
+    if target.exists() and target.fs.isdir(target.path):
+        raise FileExistsError(f"{target} is a folder, so it is not replaced")
+    if target.exists() and not overwrite:
+        raise FileExistsError(
+            f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
+        )
+
+
+def _suffix(place: Location) -> str:
+    name = place.path.lower()
+    suffix = PurePosixPath(name.removesuffix(".gz")).suffix
+    return suffix if suffix in _SEPARATORS else PurePosixPath(name).suffix
+
+
+def _sources(data: Any) -> list[str]:
+    arrays = data.values() if isinstance(data, xr.Dataset) else [data]
+    arrays = [array.data if isinstance(array, xr.DataArray) else array for array in arrays]
+    return [place for a in arrays if isinstance(a, da.Array) for place in read_directly(a)[1]]
+
+
+def _frames(data: Any) -> Iterator[pd.DataFrame]:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        yield pd.DataFrame(data)
+    elif is_dask_frame(data):
+        yield from (partition.compute() for partition in data.partitions)
+    elif isinstance(data, xr.Dataset):
+        yield from _labelled_frames(data)
+    elif isinstance(data, xr.DataArray):
+        name = "value" if data.name is None or data.name in data.coords else data.name
+        yield from _labelled_frames(data.to_dataset(name=name))
+    elif isinstance(data, Iterator):
+        yield from data
+    else:
+        values = data if isinstance(data, da.Array) else np.asarray(_numpy(data))
+        dims = [*(f"dim_{i}" for i in range(values.ndim - 1)), "column"]
+        yield from _frames(
+            xr.DataArray(values, dims=["row", "column"][: values.ndim] if values.ndim < 3 else dims)
+        )
+
+
+def _labelled_frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
+    rows = {name: _row_dims(variable) for name, variable in dataset.data_vars.items()}
+    dims = next(iter(rows.values()), ())
+    if not dims or any(set(own) != set(dims) for own in rows.values()):
+        raise ValueError(
+            f"One table needs variables that share their rows, but these have the rows {rows}. "
+            "Export one at a time"
+        )
+    dataset = dataset.transpose(*dims, ...)
+    stacked = [d for d in dims if isinstance(dataset.indexes.get(d), pd.MultiIndex)]
+    dataset = dataset.reset_index(stacked)
+    plain = [d for d in dims if d not in dataset.coords and d not in stacked]
+    dataset = dataset.assign_coords({d: np.arange(dataset.sizes[d]) for d in plain})
+    extra = [n for n, c in dataset.coords.items() if c.dims and set(c.dims) <= set(dims)]
+    leading = [n for n in dict.fromkeys([*dims, *extra]) if n in dataset.coords]
+    for start, stop in pairwise(_edges(dataset, dims[0])):
+        piece = dataset.isel({dims[0]: slice(start, stop)})
+        sizes = {d: piece.sizes[d] for d in dims}
+        labels = {str(name): _flat(piece.variables[name], sizes) for name in leading}
+        parts = [_columns(piece[name], sizes, alone=len(rows) == 1) for name in rows]
+        yield pd.concat([pd.DataFrame(labels), *parts], axis=1)
+
+
+def _row_dims(variable: xr.DataArray) -> tuple[Hashable, ...]:
+    if variable.ndim < 2:
+        return variable.dims
+    across = COMPONENT if COMPONENT in variable.dims else variable.dims[-1]
+    return tuple(dim for dim in variable.dims if dim != across)
+
+
+def _edges(dataset: xr.Dataset, dim: Hashable) -> list[int]:
+    """Pieces of a few MB that end where chunks do, so that no chunk is computed twice."""
+    size, variables = dataset.sizes[dim], list(dataset.data_vars.values())
+    height = max(_PIECE_CELLS * size // max(sum(v.size for v in variables), 1), 1)
+    chunks = next((v.variable.chunksizes[dim] for v in variables if v.chunks), None)
+    edges = [0]
+    for stop in np.cumsum(chunks) if chunks else range(height, size, height):
+        if stop - edges[-1] >= height and stop < size:
+            edges.append(int(stop))
+    return [*edges, size]
+
+
+def _flat(coordinate: xr.Variable, sizes: dict[Hashable, int]) -> Any:
+    positions = xr.Variable(coordinate.dims, np.arange(coordinate.size).reshape(coordinate.shape))
+    values = coordinate.data if coordinate.ndim == 1 else coordinate.to_numpy().ravel()
+    return _numpy(values)[positions.set_dims(sizes).to_numpy().ravel()]
+
+
+def _columns(variable: xr.DataArray, sizes: dict[Hashable, int], alone: bool) -> pd.DataFrame:
+    values, height = _numpy(variable.data), prod(sizes.values())
+    if variable.ndim == len(sizes):
+        return pd.DataFrame({str(variable.name): values})
+    across = variable.dims[-1]
+    prefix = f"{COMPONENT}_" * (across == COMPONENT) if alone else f"{variable.name}_"
+    names = [f"{prefix}{label}" for label in variable.get_index(across)]
+    return pd.DataFrame(values.reshape(height, len(names)), columns=names)
+
+
+def _numpy(values: Any) -> Any:
+    values = values.compute() if isinstance(values, da.Array) else values
+    if hasattr(values, "to_scipy_sparse"):
+        return values.todense()
+    return dense(as_rows(values)) if sp.issparse(values) else values
+
+
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index of unnamed integers labels nothing, and is left out."""
+    unlabelled = frame.index.names == [None] and frame.index.dtype.kind in "iu"
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis(["_".join(map(str, name)) for name in frame.columns], axis=1)
+    frame = frame.reset_index(drop=unlabelled, allow_duplicates=True)
+    return frame.set_axis(frame.columns.map(str), axis=1)
+
+
+def _write_text(
+    frames: Iterable[pd.DataFrame], place: Location, separator: str, compression: str | None
+) -> None:
+    options = {"compression": compression, "encoding": "utf-8", "newline": ""}
+    with place.fs.open(place.path, "wt", **options) as file:
+        for number, frame in enumerate(frames):
+            for i, dtype in enumerate(frame.dtypes):
+                if dtype.kind not in "biufcmM":
+                    frame.isetitem(i, _guarded(frame.iloc[:, i]))
+            header = not number and _guarded(frame.columns.to_series()).tolist()
+            # With this line end, a field that holds either kind of line break is quoted.
+            frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\r\n")
+
+
+def _guarded(cells: pd.Series) -> pd.Series:
+    text = cells.astype("string[python]")
+    return text.mask(text.str.match(rf"\s*{_FORMULA}", na=False), "'" + text)
+
+
+def _write_parquet(first: pd.DataFrame, others: Iterable[pd.DataFrame], place: Location) -> None:
+    table = pa.Table.from_pandas(first, preserve_index=False)
+    # A column that starts with nothing but gaps has no type yet.
+    fields = [f.with_type(pa.string()) if pa.types.is_null(f.type) else f for f in table.schema]
+    schema = pa.schema(fields, table.schema.metadata)
+    with place.fs.open(place.path, "wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for frame in chain([first], others):
+            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))

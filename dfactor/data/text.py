@@ -1,0 +1,208 @@
+"""The one reader of delimited text, as people save it.
+
+`read_table` gives a whole table, and `open_table` one that streams. `text_matrix` builds the
+labelled matrix on that.
+"""
+
+import csv
+import re
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, dropwhile, islice
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from fsspec.utils import infer_compression
+
+from dfactor.data.matching import some
+from dfactor.data.text_layout import MISSING, Layout, Record, find_layout, records
+from dfactor.ops.arrays import Array
+from dfactor.store import Location, PathLike
+
+_SAMPLE_LINES, _FEWEST_LINES, _SAMPLE_CHARACTERS = 1000, 20, 2**18
+_PIECE_CELLS = 2**16
+# The quote that `export` puts before text that a spreadsheet would run.
+_GUARD = r"^'(\s*'*[-=+@\t\r])"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows, still as text."""
+
+    table: "Table"
+    lines: Sequence[int]
+    cells: Any
+    """An Arrow array of every field, row after row."""
+
+    def text(self, column: int) -> Array:
+        cells = pc.replace_substring_regex(self._take([column]), _GUARD, r"\1")
+        return np.asarray(cells.to_numpy(zero_copy_only=False))
+
+    def numbers(self, columns: Sequence[int], *, integers: bool = False) -> Array:
+        """(rows, columns) of float64, or with `integers` of int64 if every cell is one."""
+        layout, given = self.table.layout, self._take(columns)
+        cells = pc.if_else(pc.is_in(given, pa.array(list(MISSING))), None, given)
+        plain = layout.decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py()
+        cells = cells if layout.decimal == "." else pc.replace_substring(cells, ",", ".")
+        for kind in [pa.int64()] * integers + [pa.float64()] if plain else []:
+            try:
+                values = cells.cast(kind).to_numpy(zero_copy_only=False)
+            except pa.ArrowInvalid:
+                continue
+            return np.asarray(values).reshape(-1, len(columns))
+        return self._untidy_numbers(given.to_pylist(), columns)
+
+    def _take(self, columns: Sequence[int]) -> Any:
+        starts = np.arange(len(self.lines)) * len(self.table.layout.columns)
+        return pc.utf8_trim_whitespace(self.cells.take(np.add.outer(starts, columns).ravel()))
+
+    def _untidy_numbers(self, cells: list[str], columns: Sequence[int]) -> Array:
+        layout, values = self.table.layout, np.full(len(cells), np.nan)
+        grouped = re.compile(
+            rf"[-+]?\d{{1,3}}([{layout.thousands}]\d{{3}})+([{layout.decimal}]\d*)?"
+        )
+        ungroup = str.maketrans("", "", layout.thousands)
+        # The other mark becomes something that no number has.
+        marks = str.maketrans({".": "?", "_": "?", "\u2212": "-"} | {layout.decimal: "."})
+        for i, cell in enumerate(cells):
+            if cell in MISSING:
+                continue
+            digits = cell.translate(ungroup) if grouped.fullmatch(cell) else cell
+            try:
+                values[i] = float(digits.translate(marks))
+            except ValueError:
+                row, column = divmod(i, len(columns))
+                other = _other_mark(cell, layout.decimal)
+                raise ValueError(
+                    f"{self.table.place} has {cell!r} on line {self.lines[row]}, in the column "
+                    f"{self.table.names[columns[column]]!r}, where a number is expected{other}"
+                ) from None
+        return values.reshape(-1, len(columns))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A text file whose layout is known. It holds no open file, so it can go to a worker."""
+
+    place: Location
+    layout: Layout
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns. Without a header they are "0", "1" and so on."""
+        return [column.name for column in self.layout.columns]
+
+    def pieces(
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        text: Collection[str] = (),
+        numbers: Collection[str] = (),
+    ) -> Iterator[pd.DataFrame]:
+        """The `columns`, a few MB at a time, indexed by their line in the file.
+
+        A column is numeric if its first cells are, or if it is in `numbers`; then a cell that is
+        no number is an error that names it. The rest, and those in `text`, are strings, with None
+        for an empty cell. Dates stay strings.
+        """
+        names = self.names
+        wanted = range(len(names)) if columns is None else [self._find(name) for name in columns]
+        for piece in self.raw_pieces():
+            found = {}
+            for i in wanted:
+                own = self.layout.columns[i]
+                numeric = not (own.words or own.codes or own.name in text)
+                if numeric or own.name in numbers:
+                    found[i] = piece.numbers([i], integers=own.integers)[:, 0]
+                else:
+                    cells = piece.text(i)
+                    found[i] = np.where(cells == "", np.array(None), cells)
+            frame = pd.DataFrame(found, pd.Index(piece.lines, name="line"))
+            yield frame.set_axis([names[i] for i in found], axis=1)
+
+    def raw_pieces(self, skip: int = 0) -> Iterator[Piece]:
+        """The rows of data, after the first `skip`."""
+        layout, width = self.layout, len(self.layout.columns)
+        with _reading(self.place) as file:
+            rows = dropwhile(
+                lambda row: row[0] < layout.first_line, records(file, layout.separator)
+            )
+            rows = islice(rows, skip, None)  # type: ignore[assignment]
+            while batch := list(islice(rows, max(_PIECE_CELLS // width, 1))):
+                fields = (row[1] if len(row[1]) == width else self._fitted(row) for row in batch)
+                cells = pa.array(list(chain.from_iterable(fields)), pa.string())
+                yield Piece(self, [line for line, _ in batch], cells)
+
+    def _find(self, name: str) -> int:
+        if (count := self.names.count(name)) != 1:
+            raise ValueError(
+                f"{self.place} has {count or 'no'} columns named {name!r}; it has "
+                f"{some(pd.Index(self.names))}"
+            )
+        return self.names.index(name)
+
+    def _fitted(self, row: Record) -> list[str]:
+        (line, fields), width = row, len(self.layout.columns)
+        if len(fields) < width or "".join(fields[width:]).strip():
+            raise ValueError(
+                f"{self.place} has {len(fields)} field(s) on line {line}, which starts with "
+                f"{fields[0][:40]!r}, but its table has {width} columns"
+            )
+        return fields[:width]
+
+
+def open_table(
+    path: PathLike | Location,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+) -> Table:
+    """Read the start of a UTF-8 file, compressed or not, and work out what is not given."""
+    place, lines, size = Location.of(path), list[str](), 0
+    with _reading(place) as file:
+        for line in islice(file, _SAMPLE_LINES):
+            lines.append(line)
+            size += len(line)
+            if size > _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_LINES:
+                break
+    try:
+        return Table(place, find_layout(lines, separator, decimal, header))
+    except (ValueError, csv.Error) as error:
+        cause = f"is not a table: {error}" if isinstance(error, csv.Error) else error
+        raise ValueError(f"{place} {cause}") from None
+
+
+def read_table(
+    path: PathLike, *, text: Collection[str] = (), numbers: Collection[str] = (), **layout: Any
+) -> pd.DataFrame:
+    """A whole table. `text` and `numbers` are as in `Table.pieces`, the rest as in `open_table`."""
+    pieces = open_table(path, **layout).pieces(text=text, numbers=numbers)
+    return pd.concat(pieces, ignore_index=True)
+
+
+@contextmanager
+def _reading(place: Location) -> Iterator[TextIO]:
+    if not place.exists():
+        raise FileNotFoundError(f"There is nothing at {place}")
+    compression = infer_compression(place.path)
+    try:
+        with place.fs.open(
+            place.path, "rt", compression=compression, encoding="utf-8-sig", newline=""
+        ) as file:
+            yield file
+    except UnicodeDecodeError:
+        raise ValueError(f"{place} is not UTF-8 text. Save it as 'CSV UTF-8'") from None
+    except (EOFError, zlib.error, csv.Error) as error:
+        raise ValueError(f"{place} is damaged: {error}") from None
+
+
+def _other_mark(cell: str, decimal: str) -> str:
+    if re.fullmatch(r"[-+]?\d*[.,]\d+", cell) is None:
+        return ""
+    return f". The decimal mark is taken to be {decimal!r}; decimal= (--decimal) names another"
