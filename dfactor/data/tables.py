@@ -1,0 +1,171 @@
+"""Turns each kind of table that users hold into a `Table`."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from dask.task_spec import Task, TaskRef
+
+from dfactor.data.containers import is_dask_frame
+from dfactor.data.table import Table, task_name
+from dfactor.data.text import open_table
+from dfactor.data.zarr_chunks import read_directly
+from dfactor.data.zarr_stores import open_zarr, with_zeros_restored
+from dfactor.engine.backends import Graph
+from dfactor.engine.cluster import active_backend
+from dfactor.engine.spill import Spilled, fetch
+from dfactor.store import Location
+
+_MOST_RECORDS = 2**20
+# What a record takes while its ids are coded and its part is sorted, beside the rest of a fit.
+_RECORD_BYTES = 800
+# About the least that a line of compressed text takes.
+_LINE_BYTES = 8
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    name: str
+    required: Sequence[str]
+    optional: Sequence[str]
+    ids: Sequence[str]
+
+    def among(self, present: Iterable[Hashable]) -> list[str]:
+        present = list(present)
+        for column in self.required:
+            if column not in present:
+                raise ValueError(f"The {self.name} lacks the column {column!r}; it has {present}")
+        found = [own for own in dict.fromkeys((*self.required, *self.optional)) if own in present]
+        if repeated := [column for column in found if present.count(column) > 1]:
+            raise ValueError(f"The {self.name} has more than one column {repeated[0]!r}")
+        return found
+
+
+def as_table(
+    data: Any,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    name: str = "table",
+    ids: Sequence[str] = (),
+) -> Table:
+    """The named columns of a pandas or Dask DataFrame, a Dataset, a dict of columns, or a path
+    to Zarr, Parquet or CSV. No record is read. In a CSV file, the columns `ids` stay text."""
+    wanted = _Wanted(name, required, optional, ids)
+    if isinstance(data, str | os.PathLike | Location):
+        place = Location.of(data)
+        return replace(_from_path(place, wanted), sources=(str(place),))
+    if isinstance(data, xr.Dataset):
+        return _from_arrays({own: data[own] for own in wanted.among(data.variables)}, wanted)
+    if isinstance(data, Mapping):
+        data = pd.DataFrame({own: data[own] for own in wanted.among(data)})
+    if isinstance(data, pd.DataFrame) or is_dask_frame(data):
+        return _from_frame(data, wanted)
+    raise ValueError(
+        f"The {name} must be a DataFrame, a Dataset, or a path to Zarr, Parquet or CSV, with the "
+        f"columns {list(required)}; it is a {type(data).__name__}"
+    )
+
+
+def part_length() -> int:
+    """How many records a task may work on at once."""
+    backend = active_backend()
+    return int(np.clip(backend.memory // (backend.threads * _RECORD_BYTES), 1000, _MOST_RECORDS))
+
+
+def _from_path(place: Location, wanted: _Wanted) -> Table:
+    if place.is_zarr():
+        node = zarr.open(place.store(), mode="r")
+        columns = wanted.among(sorted(node.array_keys()) if isinstance(node, zarr.Group) else [])
+        return _from_arrays({own: open_zarr(place, own) for own in columns}, wanted)
+    if not place.exists():
+        raise FileNotFoundError(f"There is nothing at {place}")
+    if not place.fs.isdir(place.path) and place.fs.head(place.path, 4) != b"PAR1":
+        return _from_text(place, wanted)
+    import dask.dataframe as dd  # Slow to import.
+
+    return _from_frame(dd.read_parquet(place.path, filesystem=place.fs), wanted)
+
+
+def _from_text(place: Location, wanted: _Wanted) -> Table:
+    """Text can only be read from its start: one task parses it, and others share the pieces."""
+    file = open_table(place, header=True)
+    columns, name = wanted.among(file.names), task_name("parse")
+    count = ceil(place.fs.size(place.path) / (_LINE_BYTES * part_length()))
+    graph: Graph = {name: Task(name, _parse, file, columns, wanted.ids, part_length())}
+    keys = [(f"share-{name}", number) for number in range(count)]
+    graph.update({key: Task(key, _share, TaskRef(name), key[1], count) for key in keys})
+    parts = tuple(Task(None, _joined, TaskRef(key)) for key in keys)
+    return Table(wanted.name, tuple(columns), parts, graph, lazy=True, text=True)
+
+
+def _parse(file: Any, columns: list[str], ids: Sequence[str], room: int) -> list[Any]:
+    """Pieces past the first `room` records wait on disk."""
+    pieces = []
+    for piece in file.pieces(columns, text=ids):
+        room -= len(piece)
+        pieces.append(piece if room >= 0 or not pieces else Spilled(piece))
+    return pieces
+
+
+def _share(pieces: list[Any], number: int, count: int) -> list[Any]:
+    own = pieces[len(pieces) * number // count : len(pieces) * (number + 1) // count]
+    return own or [pieces[0].iloc[:0]]
+
+
+def _joined(pieces: list[Any]) -> pd.DataFrame:
+    return pd.concat(map(fetch, pieces), ignore_index=True)
+
+
+def _from_frame(frame: Any, wanted: _Wanted) -> Table:
+    in_memory = isinstance(frame, pd.DataFrame)
+    levels = (frame if in_memory else frame._meta).index.names
+    levels = [level for level in levels if level is not None and level not in frame.columns]
+    columns = wanted.among([*frame.columns, *levels])
+    if set(levels) & set(columns):
+        frame = frame[[own for own in columns if own not in levels]].reset_index()
+    frame = frame[columns]
+    if not in_memory:
+        return _from_collection(frame, columns, wanted)
+    length = part_length()
+    parts = (frame.iloc[start : start + length] for start in range(0, len(frame) or 1, length))
+    return Table(wanted.name, tuple(columns), tuple(parts))
+
+
+def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> Table:
+    if len({own.shape for own in arrays.values()}) > 1 or any(a.ndim != 1 for a in arrays.values()):
+        shapes = {column: own.shape for column, own in arrays.items()}
+        raise ValueError(f"The columns of the {wanted.name} must be 1-D and equally long: {shapes}")
+    variables = [with_zeros_restored(own).variable.to_base_variable() for own in arrays.values()]
+    if all(own._in_memory for own in variables) or not variables[0].size:
+        return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
+    stored, length = (
+        max(max(own.chunks[0]) if own.chunks else 1 for own in variables),
+        part_length(),
+    )
+    length = length // stored * stored or length  # Whole chunks, so that none is decoded twice.
+    read = [read_directly(own.chunk(length).data) for own in variables]
+    frames = da.map_blocks(
+        _frame, *(own for own, _ in read), names=list(arrays), meta=np.empty(0), token="records"
+    )
+    sources = tuple(source for _, own in read for source in own)
+    return replace(_from_collection(frames, list(arrays), wanted), sources=sources)
+
+
+def _from_collection(frames: Any, columns: Sequence[str], wanted: _Wanted) -> Table:
+    parts = list(frames.to_delayed())
+    tasks = tuple(Task(None, pd.DataFrame, TaskRef(part.key)) for part in parts)
+    return Table(wanted.name, tuple(columns), tasks, dict(parts[0].dask), lazy=True)
+
+
+def _frame(*columns: Any, names: Sequence[str]) -> pd.DataFrame:
+    # pandas has no type for NumPy's text of variable width, which Zarr reads.
+    plain = (own.astype(object) if own.dtype.kind == "T" else own for own in columns)
+    return pd.DataFrame(dict(zip(names, plain, strict=True)), copy=False)
