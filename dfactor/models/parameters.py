@@ -10,7 +10,10 @@ Count: TypeAlias = Annotated[int, Field(ge=1)]
 Share: TypeAlias = Annotated[float, Field(gt=0, lt=1)]
 Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Ratio: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-Loss: TypeAlias = Literal["frobenius"]
+Loss: TypeAlias = (
+    Literal["frobenius", "kullback-leibler", "itakura-saito", "logistic"]
+    | Annotated[float, Field(allow_inf_nan=False)]
+)
 RandomState: TypeAlias = (
     Annotated[int, Field(ge=0)] | np.random.RandomState | np.random.Generator | None
 )

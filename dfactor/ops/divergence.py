@@ -1,0 +1,116 @@
+"""The losses. Each is the Bregman divergence of a target t from a prediction y.
+
+d(t | y) = phi(t) - phi(y) - phi'(y) (t - y),    with the slope  phi''(y) (y - t)  in y
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dfactor.ops.arrays import Array
+
+_TINY = float(np.finfo(np.float64).tiny)
+_MARGIN = 1e-3
+
+
+@dataclass(frozen=True)
+class Beta:
+    """phi'' = y^(beta - 2) (Fevotte and Idier, 2011)."""
+
+    beta: float
+    ceiling = np.inf
+    """What every prediction must stay below."""
+
+    @property
+    def domain(self) -> str:
+        name = {0: "Itakura-Saito", 1: "Kullback-Leibler", 2: "squared"}.get(self.beta)
+        bound = "above 0" if self.beta <= 0 else "of 0 or more"
+        return f"The {name or f'beta={self.beta:g}'} loss needs values {bound}"
+
+    def outside(self, t: Array) -> Array:
+        return t <= 0 if self.beta <= 0 else t < 0
+
+    def clip(self, t: Array, typical: float) -> Array:
+        """The nearest targets for which the loss is bounded below."""
+        return t if self.beta == 2 else np.maximum(t, _MARGIN * typical * (self.beta <= 0))
+
+    def loss(self, t: Array, y: Array) -> Array:
+        beta = self.beta
+        if beta == 2:
+            return np.asarray((t - y) ** 2 / 2)
+        if beta == 1:
+            return np.asarray(_relative_entropy(t, y) - t + y)
+        if beta == 0:
+            return np.asarray((ratio := t / y) - np.log(ratio) - 1)
+        mixed = y ** (beta - 1) * ((beta - 1) * y - beta * t)
+        return np.asarray((t**beta + mixed) / (beta * (beta - 1)))
+
+    def curvature(self, y: Any) -> Any:
+        """phi''(y)"""
+        return 1 / y if self.beta == 1 else y ** (self.beta - 2)
+
+    def convexity(self, t: Array, y: Array) -> Array:
+        """The loss's second derivative in y where that cannot be negative, else its expectation."""
+        exact = self.beta - 1 + (2 - self.beta) * t / y if 1 <= self.beta < 2 else 1
+        return np.asarray(self.curvature(y) * exact)
+
+    def exponent(self, penalised: bool = False) -> float:
+        """The power of the multiplicative ratio that cannot raise the loss.
+
+        It is one over the span of the powers of y in the loss; a penalty brings the power 2.
+        """
+        return 1 / (max(self.beta, 2 if penalised else 1) - min(self.beta - 1, 1))
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """phi'' = 1 / (y (1 - y)): the prediction is itself the probability."""
+
+    ceiling = 1.0
+    domain = "The logistic loss needs values from 0 to 1"
+
+    def outside(self, t: Array) -> Array:
+        return (t < 0) | (t > 1)
+
+    def clip(self, t: Array, typical: float) -> Array:
+        return np.clip(t, 0, 1)
+
+    def loss(self, t: Array, y: Array) -> Array:
+        inside = _relative_entropy(t, y) + _relative_entropy(1 - t, _complement(y))
+        return np.where(y < 1, inside, np.inf)
+
+    def curvature(self, y: Any) -> Any:
+        return 1 / (y * _complement(y))
+
+    def convexity(self, t: Array, y: Array) -> Array:
+        return np.asarray(t / y**2 + (1 - t) / _complement(y) ** 2)
+
+    def exponent(self, penalised: bool = False) -> float:
+        """No power is safe, so a solver must backtrack from this one."""
+        return 1.0
+
+
+Divergence: TypeAlias = Beta | Logistic
+
+SQUARED, KULLBACK_LEIBLER = Beta(2.0), Beta(1.0)
+_NAMED: dict[str, Divergence] = {
+    "frobenius": SQUARED,
+    "kullback-leibler": KULLBACK_LEIBLER,
+    "itakura-saito": Beta(0.0),
+    "logistic": Logistic(),
+}
+
+
+def divergence_of(loss: str | float) -> Divergence:
+    """From the value of an estimator's `loss`."""
+    return _NAMED[loss] if isinstance(loss, str) else Beta(float(loss))
+
+
+def _relative_entropy(t: Array, y: Array) -> Array:
+    """t log(t / y), and 0 where t is. NumPy's logarithm is vectorised; SciPy's xlogy is not."""
+    return np.asarray(t * np.log(np.maximum(t / y, _TINY)))
+
+
+def _complement(y: Any) -> Any:
+    return np.maximum(1 - y, 1e-17)

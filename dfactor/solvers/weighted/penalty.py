@@ -1,0 +1,98 @@
+"""The penalties, and the quadratic that each leaves for a row of one factor.
+
+The centred ridge is ridge / 2 |F - c|^2 for each factor. The others are those of
+`dfactor.solvers.nmf.objective` for any order: each weighs a factor by the lengths of the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, divide
+
+
+@dataclass(frozen=True)
+class Size:
+    """All that the penalties need of a factor."""
+
+    gram: Array
+    total: Array
+    rows: int
+
+    @classmethod
+    def of(cls, factor: Array) -> "Size":
+        return cls(factor.T @ factor, factor.sum(axis=0), len(factor))
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.gram + other.gram, self.total + other.total, self.rows + other.rows)
+
+    @property
+    def lengths(self) -> Array:
+        return np.asarray(np.sqrt(np.diag(self.gram)))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """w'Qw / 2 + l'w"""
+
+    quadratic: Array
+    linear: Array
+
+    def value(self, w: Array) -> Array:
+        return np.asarray(np.einsum("ij,ij->i", w, w @ self.quadratic / 2 + self.linear))
+
+
+@dataclass(frozen=True)
+class Penalty:
+    l1: tuple[float, ...] = ()
+    """For each mode."""
+    l2: float = 0.0
+    overlap: float = 0.0
+    """On the products of distinct columns of the factor of `overlap_mode`."""
+    overlap_mode: int = 1
+    ridge: float = 0.0
+    centre: float = 0.0
+
+    @property
+    def active(self) -> bool:
+        return bool(any(self.l1) or self.l2 or self.overlap or self.ridge)
+
+    def value(self, sizes: Sequence[Size]) -> float:
+        total = self.l2 / 2 * (_lengths(sizes) ** 2).sum()
+        for mode, l1 in enumerate(self.l1):
+            total += l1 * sizes[mode].total @ _lengths(sizes, mode)
+        if self.overlap:
+            others = _lengths(sizes, self.overlap_mode)
+            total += self.overlap / 2 * others @ self._overlaps(sizes) @ others
+        for size in sizes:
+            offset = self.centre * (self.centre * size.rows - 2 * size.total)
+            total += self.ridge / 2 * (np.diag(size.gram) + offset).sum()
+        return float(total)
+
+    def terms(self, sizes: Sequence[Size], mode: int) -> Terms:
+        """A length of this mode's factor ties its rows together, so it is replaced by the
+        parabola that touches it from above."""
+        others = _lengths(sizes, mode)
+        coupling, pull = np.zeros((len(others), len(others))), np.zeros(len(others))
+        for other, l1 in enumerate(self.l1):
+            if other != mode:
+                pull += l1 * sizes[other].total * _lengths(sizes, mode, other)
+        if mode == self.overlap_mode:
+            coupling = self.overlap * (np.outer(others, others) - np.diag(others**2))
+        elif self.overlap:
+            reach = self._overlaps(sizes) @ _lengths(sizes, self.overlap_mode)
+            pull += self.overlap * reach * _lengths(sizes, mode, self.overlap_mode)
+        diagonal = self.ridge + self.l2 * others**2 + divide(pull, sizes[mode].lengths)
+        linear = (self.l1[mode] if self.l1 else 0) * others - self.ridge * self.centre
+        return Terms(coupling + np.diag(diagonal), linear)
+
+    def _overlaps(self, sizes: Sequence[Size]) -> Array:
+        gram = sizes[self.overlap_mode].gram
+        return gram - np.diag(np.diag(gram))
+
+
+def _lengths(sizes: Sequence[Size], *without: int) -> Array:
+    """The product of each component's lengths in the other modes."""
+    lengths = [size.lengths for mode, size in enumerate(sizes) if mode not in without]
+    return np.asarray(np.prod([np.ones(len(sizes[0].total)), *lengths], axis=0))
