@@ -21,7 +21,7 @@ def info(path: str, name: str | None) -> None:
 
 
 def _describe(model: Any) -> str:
-    parameters = ", ".join(f"{name}={value!r}" for name, value in model.get_params().items())
+    parameters = ", ".join(f"{name}={value!r}" for name, value in model.get_params(False).items())
     lines = [f"{type(model).__name__}({parameters})"]
     for name, fitted in model.declared().items():
         if name.endswith("_") and not fitted.dims and getattr(model, name) is not None:

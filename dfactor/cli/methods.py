@@ -7,8 +7,11 @@ from typing import Any
 
 import click
 
+import dfactor
 from dfactor.cli.shared import Command, computes, dim_option, name_option
 from dfactor.models import METHODS
+
+_PREPROCESS = "preprocess"
 
 
 class MethodGroup(click.Group):
@@ -37,23 +40,45 @@ class MethodGroup(click.Group):
 
 def configure(estimator: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The estimator that the options describe, and the arguments for its ``fit``."""
-    from dfactor.models.parameters import check_parameter
-
     given = {name: value for name, value in options.items() if value not in (None, ())}
-    parameters = {}
-    for name in inspect.signature(estimator).parameters:
-        if (key := name.lower()) in given:
-            text = given.pop(key)
-            value = None if text in ("none", "None") else text
-            parameters[name] = check_parameter(estimator, name, value, strict=False)
+    preprocess = take_preprocess(given)
+    parameters = _take_parameters(estimator, given)
+    if preprocess is not None:
+        parameters[_PREPROCESS] = preprocess
     names = {name.lower(): name for name in inspect.signature(estimator.fit).parameters}
     return estimator(**parameters), {names[key]: value for key, value in given.items()}
 
 
-def _model_options(estimator: Any) -> list[Any]:
+def preprocess_options() -> list[Any]:
+    text = "Normalise, take log1p and keep variable features. Any --preprocess-* implies it."
+    flag = click.option(_flag(_PREPROCESS), is_flag=True, default=None, help=text)
+    return [flag, *_model_options(dfactor.Preprocess, f"{_PREPROCESS}_")]
+
+
+def take_preprocess(given: dict[str, Any]) -> Any:
+    """The `Preprocess` that the options describe, if any. They are removed from `given`."""
+    settings = _take_parameters(dfactor.Preprocess, given, f"{_PREPROCESS}_")
+    return dfactor.Preprocess(**settings) if given.pop(_PREPROCESS, False) or settings else None
+
+
+def _take_parameters(owner: Any, given: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    from dfactor.models.parameters import check_parameter
+
+    parameters = {}
+    for name in inspect.signature(owner).parameters:
+        if (key := prefix + name.lower()) in given:
+            text = given.pop(key)
+            value = None if text in ("none", "None") else text
+            parameters[name] = check_parameter(owner, name, value, strict=False)
+    return parameters
+
+
+def _model_options(estimator: Any, prefix: str = "") -> list[Any]:
     helps, options = _documented(estimator), []
-    for name, parameter in inspect.signature(estimator).parameters.items():
-        flag, default, text = _flag(name), parameter.default, helps.get(name, "")
+    parameters = dict(inspect.signature(estimator).parameters)
+    last = preprocess_options() if parameters.pop(_PREPROCESS, None) else []
+    for name, parameter in parameters.items():
+        flag, default, text = _flag(prefix + name), parameter.default, helps.get(name, "")
         required = default is inspect.Parameter.empty
         if default is not None and not required:
             text += f"  [default: {default}]"
@@ -62,7 +87,7 @@ def _model_options(estimator: Any) -> list[Any]:
         else:
             flags = [flag, "-k"] if name == "n_components" else [flag]
             options.append(click.option(*flags, metavar="VALUE", required=required, help=text))
-    return options
+    return options + last
 
 
 def _fit_options(estimator: Any) -> list[Any]:

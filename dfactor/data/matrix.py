@@ -29,6 +29,10 @@ class Matrix:
     """Row by row changes, applied to each block as it is read."""
     sources: tuple[str, ...] = ()
     """The stores that it is read from, which no output may touch."""
+    row_bytes: float | None = None
+    """The size of a typical row after `steps`, where they change it and it is known."""
+    raw_features: Axis | None = None
+    """Those of `values`, once a step has changed them."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,7 +50,9 @@ class Matrix:
 
     def blocks(self, run: Run, *companions: Any) -> Blocks:
         """Blocks of samples. Each companion has a row for each sample."""
-        return Blocks(run, self.values, *companions, prepare=self.steps, width=self.shape[1])
+        data = Blocks(run, self.values, *companions, prepare=self.steps, width=self.shape[1])
+        data.row_bytes = self.row_bytes or data.row_bytes
+        return data
 
     def transposed(self, run: Run) -> Blocks:
         """Blocks of features."""
@@ -62,7 +68,8 @@ class Matrix:
         return Blocks(run, _transpose(values), transposed=True)
 
     def then(self, step: Step, features: Axis | None = None) -> "Matrix":
-        return replace(self, steps=(*self.steps, step), features=features or self.features)
+        raw, features = self.raw_features or self.features, features or self.features
+        return replace(self, steps=(*self.steps, step), features=features, raw_features=raw)
 
     def matched(self, features: Axis) -> "Matrix":
         """With exactly these features, in their order."""

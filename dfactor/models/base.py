@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, Self
@@ -17,12 +17,20 @@ from dfactor.data.containers import Dims, as_matrix, without_component_dim
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, label
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
+from dfactor.data.selection import renamed
 from dfactor.engine import CellError, Run
 from dfactor.engine.expand import expand
 from dfactor.models.parameters import check_parameters
+from dfactor.models.preprocess import Prepared, Preprocess, Recipe
+from dfactor.models.top_features import top_features
 from dfactor.ops.arrays import Array, dense
+from dfactor.solvers.preprocessing import RawCellError
 from dfactor.solvers.projection import Projection, project
 from dfactor.store import PathLike, storable
+
+# A saved model holds the features before and after preprocessing, under dims that must differ.
+_RAW = "raw_"
+_RAW_FEATURE = _RAW + FEATURE
 
 
 @dataclass
@@ -62,6 +70,13 @@ class Fitted:
         if value is None or not self.dims:
             return value
         return label(value, learned.axes_of(value, self.dims), learned.container)
+
+
+def _in_memory(axis: Axis) -> Axis:
+    """A model's labels must outlive the store that it was fitted on."""
+    if axis.coords is None or all(own.chunks is None for own in axis.coords.variables.values()):
+        return axis
+    return replace(axis, coords=axis.coords.compute())
 
 
 class Estimator(BaseEstimator):
@@ -114,20 +129,45 @@ class Estimator(BaseEstimator):
     def _learn(self, axes: dict[str, Axis], sources: tuple[str, ...], **values: Any) -> Self:
         """Take on a fit's results all at once, so that one that fails leaves the last intact."""
         values = dict.fromkeys(self.declared()) | values
+        axes = {name: _in_memory(axis) for name, axis in axes.items()}
         self._learned = Learned(SimpleNamespace(**values), axes, sources)
         return self
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MatrixEstimator(Estimator):
-    """An estimator of samples by features."""
+    """An estimator of samples by features. Its results are about those that `preprocess` keeps."""
+
+    preprocess: Preprocess | None = None
+
+    raw_kept = Fitted(_RAW_FEATURE)
+    raw_statistics = Fitted("raw_statistic", _RAW_FEATURE)
+    raw_targets = Fitted("raw_table")
+    raw_log1p = Fitted()
+    raw_scaling = Fitted("raw_bound", FEATURE)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """What `preprocess` learned, if there was any."""
+        learned = self.learned
+        if _RAW_FEATURE not in learned.axes:
+            return None
+        return Recipe.of(renamed(learned.axes[_RAW_FEATURE], remove=_RAW), learned.values)
+
+    @property
+    def feature_statistics_(self) -> pd.DataFrame:
+        """How `preprocess` judged each input feature, in the columns that scanpy uses."""
+        if (recipe := self.recipe) is None:
+            raise AttributeError("This model was fitted without preprocess")
+        return recipe.table()
 
     @property
     def n_features_in_(self) -> int:
-        return self.learned.axes[FEATURE].size
+        return self._features_in().size
 
     @property
     def feature_names_in_(self) -> Array:
-        names = self.learned.axes[FEATURE].index
+        names = self._features_in().index
         if names.inferred_type != "string":
             raise AttributeError("The features that this model was fitted on have no names")
         return np.asarray(names, object)
@@ -138,12 +178,19 @@ class MatrixEstimator(Estimator):
         return tags
 
     def _training_data(self, X: Any, dim: Dims) -> Matrix:
+        """A `Matrix` is taken as ready: it is what another estimator's fit hands on."""
         check_parameters(self)
-        return without_component_dim(as_matrix(X, dim))
+        if isinstance(X, Matrix):
+            return X
+        matrix = without_component_dim(as_matrix(X, dim))
+        if self.preprocess is None:
+            return matrix
+        with self._running(matrix) as run:
+            return self.preprocess.learn(matrix, run)
 
     def _new_data(self, X: Any, dim: Dims) -> Matrix:
-        """`X` with the model's features, in the model's order."""
-        features = self.learned.axes[FEATURE]
+        """`X` with the model's features, in the model's order, and preprocessed as in the fit."""
+        recipe, features = self.recipe, self._features_in()
         matrix = without_component_dim(as_matrix(X, dim, features))
         unlabelled = "array" in (features.container, matrix.features.container)
         if unlabelled and matrix.shape[1] != features.size:
@@ -151,7 +198,21 @@ class MatrixEstimator(Estimator):
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{features.size} features as input"
             )
-        return matrix.matched(features)
+        if recipe is None:
+            return matrix.matched(features)
+        prepared = Prepared.of(self.learned.axes[FEATURE], recipe)
+        return matrix.then(recipe.steps(matrix.features), prepared)
+
+    def _features_in(self) -> Axis:
+        recipe = self.recipe
+        return self.learned.axes[FEATURE] if recipe is None else recipe.features
+
+    def _learn(self, axes: dict[str, Axis], sources: tuple[str, ...], **values: Any) -> Self:
+        if isinstance(features := axes.get(FEATURE), Prepared):
+            axes = axes | {_RAW_FEATURE: renamed(features.recipe.features, add=_RAW)}
+            values |= features.recipe.values()
+            values["n_passes_"] += features.passes
+        return super()._learn(axes, sources, **values)
 
     @contextmanager
     def _running(self, matrix: Matrix, checkpoint: PathLike | None = None) -> Iterator[Run]:
@@ -160,9 +221,12 @@ class MatrixEstimator(Estimator):
             with self._run(checkpoint, matrix.sources) as run:
                 yield run
         except CellError as error:
-            if matrix.features.container == "array":
+            features = matrix.features
+            if isinstance(error, RawCellError):
+                features = matrix.raw_features or features
+            if features.container == "array":
                 raise
-            where = matrix.samples.describe(error.row), matrix.features.describe(error.column)
+            where = matrix.samples.describe(error.row), features.describe(error.column)
             raise type(error)(error.cause, error.row, error.column, ", ".join(where)) from None
 
 
@@ -177,6 +241,35 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         return {"scores": self.transform(X, dim=dim)}
+
+    def top_features(self, n: int = 10, *, distinctive: bool = False) -> pd.DataFrame:
+        """The `n` features with the largest loadings, in size, on each component.
+
+        Parameters
+        ----------
+        n : int
+            For each component, and for each variable of a Dataset.
+        distinctive : bool
+            Rank by how far a loading exceeds the feature's largest on any other component, so
+            that features which are high everywhere do not lead every list.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``component`` and ``rank``, with the feature's labels and its ``loading``.
+        """
+        features, recipe = self.learned.axes[FEATURE], self.recipe
+        if recipe and features.container == "array":
+            features = Axis.of_index(pd.Index(np.flatnonzero(recipe.kept)), FEATURE)
+        return top_features(self.loadings(), features, n, distinctive)
+
+    def loadings(self) -> Array:
+        """The components as a plain array, (n_components, n_features)."""
+        for name, fitted in self.declared().items():
+            value = getattr(self.learned.values, name)
+            if name.endswith("_") and value is not None and {*fitted.dims} == {COMPONENT, FEATURE}:
+                return np.asarray(value if fitted.dims[0] == COMPONENT else value.T)
+        raise ValueError(f"The components of {type(self).__name__} have no loadings on features")
 
     @property
     def _n_features_out(self) -> int:

@@ -11,6 +11,7 @@ import dfactor.models
 from dfactor.data.labels import Axis, Part, label
 from dfactor.models.base import Estimator
 from dfactor.models.parameters import plain
+from dfactor.models.preprocess import Preprocess
 from dfactor.store import Location, PathLike, read_archive, write_archive
 
 _KIND = "model"
@@ -22,7 +23,7 @@ def save(estimator: Estimator, path: PathLike, *, overwrite: bool) -> None:
     dataset = as_dataset(estimator, private=True)
     description = {
         "class": type(estimator).__name__,
-        "parameters": {name: _parameter(name, v) for name, v in estimator.get_params().items()},
+        "parameters": {n: _parameter(n, v) for n, v in estimator.get_params(deep=False).items()},
         "values": {
             name: plain(value)
             for name, value in values.items()
@@ -49,6 +50,8 @@ def load(path: PathLike) -> Any:
             "have. Upgrade dfactor"
         )
     estimator = classes[description["class"]].estimator()(**description["parameters"])
+    if steps := description["parameters"].get("preprocess"):
+        estimator.preprocess = Preprocess(**steps)
     axes = {name: _restore_axis(own, dataset) for name, own in description["axes"].items()}
     values = dict(description["values"])
     for name, fitted in estimator.declared().items():
@@ -80,6 +83,8 @@ def _variable_name(attribute: str, part: Hashable | None) -> str:
 def _parameter(name: str, value: Any) -> Any:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
+    if isinstance(value, Preprocess):
+        return {own: plain(setting) for own, setting in value.get_params().items()}
     if callable(value):
         raise ValueError(f"A model whose {name} is a function cannot be saved: it would be code")
     return np.asarray(value).tolist() if isinstance(value, np.ndarray | pd.Series) else plain(value)
