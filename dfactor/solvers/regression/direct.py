@@ -1,0 +1,115 @@
+"""The direct form: minimise |Y - X W D|^2 + ridge |diag(norms of X) W D|^2 from the sums alone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dfactor.ops import nnls
+from dfactor.ops.arrays import Array, divide
+from dfactor.solvers.loop import Outcome, Stop, iterate
+from dfactor.solvers.regression.descent import descend, extrapolated
+from dfactor.solvers.regression.sums import Factors, Sums
+
+_D_SWEEPS = 10
+
+
+def solve(
+    sums: Sums,
+    start: Factors | int,
+    ridge: float,
+    stop: Stop,
+    *,
+    seed: int = 0,
+    multiplicative: bool = False,
+) -> Outcome[Factors]:
+    """`start` is a model to go on from, or the number of components of a random one."""
+    norms, unit = sums.norms, np.sqrt(sums.energy) or 1.0
+    scaled = sums.scaled(divide(1.0, norms), 1 / unit)
+    scaled = replace(scaled, gram=scaled.gram + ridge * np.diag(norms > 0))
+    if isinstance(start, Factors):
+        start = Factors(start.w * norms[:, None] / unit, start.d)
+    else:
+        start = _random_start(scaled, start, np.random.default_rng(seed))
+    if multiplicative:
+        steps = _multiplicative(scaled, start)
+    else:
+        steps = extrapolated(partial(_hals, scaled), start.normalized(), _ahead)
+    outcome = iterate(steps, replace(stop, noise=1e-12))
+    found = outcome.model.normalized()
+    found = Factors(divide(found.w * unit, norms[:, None]), found.d * found.w.any(axis=0)[:, None])
+    return Outcome(found, [loss * unit**2 for loss in outcome.losses], outcome.converged)
+
+
+def update_weights(
+    gram: Array, cross: Array, w: Array, d: Array, lost: tuple[Array, Array] | None = None
+) -> Array:
+    """Improve each column of W in turn, given G, H and D.
+
+    `lost` is the L_j of those targets that have gaps, and their columns of D.
+    """
+    w, m, target = w.T.copy(), d @ d.T, d @ cross.T
+    for k in range(len(w)):
+        if not m[k, k]:
+            w[k] = 0
+            continue
+        w[k], start = 0, w[k].copy()
+        own, rhs = gram, (target[k] - m[k] @ w @ gram) / m[k, k]
+        if lost is not None:
+            grams, columns = lost
+            own = gram - np.tensordot(columns[k] ** 2 / m[k, k], grams, 1)
+            others = (columns * (columns[k] / m[k, k])).T @ w
+            rhs += others.ravel() @ grams.reshape(-1, len(gram))
+        w[k] = descend(own[None], rhs[None], start[None])[0]
+    return w.T
+
+
+def _hals(sums: Sums, trial: Factors) -> tuple[Factors, float, Factors]:
+    gappy = sums.gappy
+    lost = None if sums.lost is None else (sums.lost, trial.d[:, gappy])
+    w = update_weights(sums.gram, sums.cross, trial.w, trial.d, lost)
+    gram, rhs = w.T @ sums.gram @ w, sums.cross.T @ w
+    d = nnls.sweep(gram, rhs, trial.d.T, _D_SWEEPS)
+    loss = sums.energy
+    if sums.lost is not None:
+        grams = w.T @ sums.lost @ w
+        d[gappy] = own = descend(gram - grams, rhs[gappy], trial.d.T[gappy])
+        loss -= np.einsum("jk,jkl,jl->", own, grams, own)
+    loss += np.vdot(gram, d.T @ d) - 2 * np.vdot(rhs, d)
+    found = Factors(w, d.T).normalized()
+    return found, max(float(loss), 0.0), _revived(sums, found)
+
+
+def _revived(sums: Sums, factors: Factors) -> Factors:
+    """Point each row of D that has died at what one input still leaves unexplained."""
+    dead = np.flatnonzero(~factors.d.any(axis=1))
+    if not len(dead):
+        return factors
+    left = np.maximum(sums.cross - sums.fitted_cross(factors), 0)
+    d = factors.d.copy()
+    d[dead] = left[np.argsort(-np.einsum("ij,ij->i", left, left), kind="stable")[: len(dead)]]
+    return Factors(factors.w, d).normalized()
+
+
+def _ahead(new: Factors, old: Factors, momentum: float) -> Factors:
+    w, d = (np.maximum(a + momentum * (a - b), 0) for a, b in ((new.w, old.w), (new.d, old.d)))
+    return Factors(w, d)
+
+
+def _multiplicative(sums: Sums, factors: Factors) -> Iterator[tuple[Factors, float]]:
+    while True:
+        w, d = factors.w, factors.d
+        w = w * divide(sums.cross @ d.T, sums.fitted_cross(factors) @ d.T)
+        d = d * divide(w.T @ sums.cross, w.T @ sums.fitted_cross(Factors(w, d)))
+        factors = Factors(w, d)
+        yield factors, sums.squared_error(factors)
+
+
+def _random_start(sums: Sums, components: int, rng: np.random.Generator) -> Factors:
+    # The fourth power makes the columns of X W unlike each other.
+    w = rng.random((len(sums.gram), components)) ** 4 * (sums.norms > 0)[:, None]
+    d = rng.random((components, len(sums.counts))) * sums.cross.sum(axis=0)
+    return Factors(
+        w, d * divide(np.vdot(w.T @ sums.cross, d), np.vdot(w.T @ sums.gram @ w, d @ d.T))
+    )
