@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dfactor.data.matching import some
-from dfactor.data.table import Table, refuse
+from dfactor.data.table import Table, plain_column, refuse
 from dfactor.ops.arrays import Array
 
 # Whole numbers that come back as the same text, which "007" and "+7" would not.
@@ -45,7 +45,7 @@ def codes(labels: pd.Index, ids: Any, *, strict: bool = True) -> Array:
 
 
 def _distinct(ids: Any, *, keep_missing: bool) -> tuple[Array, pd.Index]:
-    inverse, distinct = pd.factorize(ids, use_na_sentinel=not keep_missing)
+    inverse, distinct = pd.factorize(plain_column(ids), use_na_sentinel=not keep_missing)
     return inverse, pd.Index(np.asarray(distinct), tupleize_cols=False)
 
 

@@ -1,7 +1,7 @@
 """Sums records, in any order, into a sparse matrix of row blocks.
 
 Each part of the table is summed by cell and sorted, then dealt out to a few groups of blocks.
-The engine keeps those pieces, on disk if they are large, and a block merges its slice of each.
+Those pieces wait, on disk if they are large, and a block merges its slice of each.
 So every record is read once and moved at most once, and none reaches the driver.
 """
 
@@ -23,16 +23,19 @@ from dask.task_spec import List, Task, TaskRef
 from dfactor.data.ids import codes, count_ids
 from dfactor.data.labels import Axis, Part
 from dfactor.data.matrix import Matrix
-from dfactor.data.table import Table, numbers, task_name
+from dfactor.data.table import RECORDS, Table, numbers
 from dfactor.data.tables import as_table, part_length
 from dfactor.engine.backends import Job
+from dfactor.engine.graphs import add_tasks, task_name
 from dfactor.engine.plan import ROW_BYTES
+from dfactor.engine.spill import fetch, hold
 from dfactor.ops.arrays import Array, Rows, csr, join
 
 Entries: TypeAlias = tuple[Array, Array, Array]
 """The row number, the column number and the value of each record."""
 
 _GROUPS_PER_PROCESS = 4
+_PIECE_SHARE = 0.2
 
 
 def as_cells(
@@ -43,11 +46,13 @@ def as_cells(
     mean: bool = False,
     negative: bool = False,
     dtype: npt.DTypeLike = np.float64,
+    growth: float = 1,
 ) -> Matrix:
     """A long table as a sparse matrix of the first id by the others, lazy if the table is.
 
     Its stored cells, zeros too, are those that have records. Records of one cell are added, or
     averaged with `mean`. Without `value` each counts one. It reads the ids once, here.
+    Chunks are `growth` times smaller, for a caller that makes that many records of each.
     """
     table = as_table(data, [*ids, *([value] if value else [])], ids=ids)
     counts = count_ids(table, ids)
@@ -56,7 +61,7 @@ def as_cells(
     labels = [own.index for own in counts]
     entries = table.map(_entries, labels, value, negative)
     width = prod(map(len, labels[1:]))
-    values = sum_records(entries, counts[0].to_numpy(), width, mean=mean, dtype=dtype)
+    values = sum_records(entries, growth * counts[0].to_numpy(), width, mean=mean, dtype=dtype)
     return Matrix(values, axis_of(labels[:1]), axis_of(labels[1:]), sources=table.sources)
 
 
@@ -96,12 +101,12 @@ def sum_records(
     graph, parts = entries.map(_sorted, len(load), width, mean).tasks("sort")
     # The engine moves what a block needs whole, and keeps only what several blocks share.
     groups = min(_GROUPS_PER_PROCESS * backend.processes, len(spans) // 2) or 1
-    name, dealt = task_name("sum"), task_name("deal")
-    for group, members in enumerate(np.array_split(np.arange(len(spans)), groups)):
+    name = task_name(RECORDS, "sum")
+    room = backend.memory * backend.processes * _PIECE_SHARE / (groups * len(parts))
+    for members in np.array_split(np.arange(len(spans)), groups):
         first, last = spans[members[0]][0] * width, spans[members[-1]][1] * width
-        keys = [(dealt, group, number) for number in range(len(parts))]
-        for key, part in zip(keys, parts, strict=True):
-            graph[key] = Task(key, _between, TaskRef(part), first, last)
+        slices = [(Task(None, _between, TaskRef(part), first, last), room) for part in parts]
+        keys = add_tasks(graph, task_name(RECORDS, "deal"), hold, slices)
         for block in members.tolist():
             key, pieces = (name, block, 0), List(*map(TaskRef, keys))
             graph[key] = Task(key, _block, pieces, *spans[block], width, dtype)
@@ -152,8 +157,8 @@ def _between(piece: Array, first: int, last: int) -> Array:
     return piece[bisect_left(cells, first) : bisect_left(cells, last)].copy()
 
 
-def _block(pieces: list[Array], start: int, stop: int, width: int, dtype: npt.DTypeLike) -> Rows:
-    pieces = [_between(piece, start * width, stop * width) for piece in pieces]
+def _block(pieces: list[Any], start: int, stop: int, width: int, dtype: npt.DTypeLike) -> Rows:
+    pieces = [_between(fetch(piece), start * width, stop * width) for piece in pieces]
     cells, *terms = (
         np.concatenate([piece[field] for piece in pieces]) for field in pieces[0].dtype.names or ()
     )

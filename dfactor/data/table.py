@@ -3,19 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from dfactor.engine.backends import Backend, Graph, Job, local_backend
 from dfactor.engine.cluster import active_backend
+from dfactor.engine.graphs import add_tasks, task_name
 from dfactor.ops.arrays import Array
 
 T = TypeVar("T")
+
+RECORDS = "records"
+"""What the dashboard calls the work on tables."""
 
 _FAN_IN = 8
 
@@ -41,9 +44,11 @@ class Table:
 
     def map(self, function: Callable[..., Any], *model: Any) -> "Table":
         """Each part replaced by ``function(part, *model)``, once it is computed."""
-        key = task_name("labels")
-        parts = tuple(Task(None, _call, function, part, TaskRef(key)) for part in self.parts)
-        return replace(self, parts=parts, graph=self.graph | {key: DataNode(key, model)})
+        key = task_name(RECORDS, "model")
+        parts = tuple(Task(None, _call, part, TaskRef(key)) for part in self.parts)
+        return replace(
+            self, parts=parts, graph=self.graph | {key: DataNode(key, (function, model))}
+        )
 
     def __add__(self, other: "Table") -> "Table":
         """The parts of both."""
@@ -59,27 +64,24 @@ class Table:
         """One read: the parts, merged in a fixed tree by a function of a list of them."""
         graph, keys = self.tasks("read")
         while len(keys) > _FAN_IN:
-            name, refs = task_name("merge"), [TaskRef(key) for key in keys]
-            groups = [refs[i : i + _FAN_IN] for i in range(0, len(refs), _FAN_IN)]
-            keys = [(name, number) for number in range(len(groups))]
-            for key, group in zip(keys, groups, strict=True):
-                graph[key] = Task(key, _merged, merge, *group)
+            groups = (keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN))
+            arguments = [[List(*map(TaskRef, group))] for group in groups]
+            keys = add_tasks(graph, task_name(RECORDS, "merge"), merge, arguments)
         return merge(self.backend.compute(Job(graph, keys))[0])
 
     def tasks(self, title: str) -> tuple[Graph, list[Key]]:
         """A graph with a key for each part."""
-        name = task_name(title)
-        keys: list[Key] = [(name, number) for number in range(len(self.parts))]
-        own = {key: Task(key, _same, part) for key, part in zip(keys, self.parts, strict=True)}
-        return self.graph | own, keys
+        graph, arguments = dict(self.graph), [[part] for part in self.parts]
+        return graph, add_tasks(graph, task_name(RECORDS, title), _same, arguments)
 
     def to_delayed(self) -> list[Delayed]:
         graph, keys = self.tasks("part")
         return [Delayed(key, graph) for key in keys]
 
 
-def task_name(title: str) -> str:
-    return f"records-{title}-{uuid4().hex}"
+def plain_column(column: Any) -> Any:
+    """pandas has no type for NumPy's text of variable width, which Zarr reads."""
+    return column.astype(object) if column.dtype.kind == "T" else column
 
 
 def numbers(frame: pd.DataFrame, column: str, *, negative: bool = False) -> Array:
@@ -99,12 +101,9 @@ def refuse(frame: pd.DataFrame, wrong: Array, cause: str) -> None:
         raise ValueError(f"{cause}; see the record {record}")
 
 
-def _call(function: Callable[..., Any], part: Any, model: tuple[Any, ...]) -> Any:
+def _call(part: Any, work: tuple[Callable[..., Any], tuple[Any, ...]]) -> Any:
+    function, model = work
     return function(part, *model)
-
-
-def _merged(merge: Callable[[Sequence[Any]], T], *parts: Any) -> T:
-    return merge(parts)
 
 
 def _same(part: Any) -> Any:

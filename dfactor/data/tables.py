@@ -1,8 +1,9 @@
 """Turns each kind of table that users hold into a `Table`."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -14,27 +15,29 @@ import zarr
 from dask.task_spec import Task, TaskRef
 
 from dfactor.data.containers import is_dask_frame
-from dfactor.data.table import Table, task_name
+from dfactor.data.table import RECORDS, Table, plain_column
 from dfactor.data.text import open_table
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.data.zarr_stores import open_zarr, with_zeros_restored
 from dfactor.engine.backends import Graph
 from dfactor.engine.cluster import active_backend
+from dfactor.engine.graphs import add_tasks, task_name
 from dfactor.engine.spill import Spilled, fetch
-from dfactor.store import Location
+from dfactor.store import Location, PathLike
 
 _MOST_RECORDS = 2**20
 # What a record takes while its ids are coded and its part is sorted, beside the rest of a fit.
 _RECORD_BYTES = 800
 # About the least that a line of compressed text takes.
 _LINE_BYTES = 8
+_PIECES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class _Wanted:
     name: str
     required: Sequence[str]
-    optional: Sequence[str]
+    optional: Sequence[str] | None
     ids: Sequence[str]
 
     def among(self, present: Iterable[Hashable]) -> list[str]:
@@ -42,7 +45,8 @@ class _Wanted:
         for column in self.required:
             if column not in present:
                 raise ValueError(f"The {self.name} lacks the column {column!r}; it has {present}")
-        found = [own for own in dict.fromkeys((*self.required, *self.optional)) if own in present]
+        optional: Sequence[Any] = present if self.optional is None else self.optional
+        found = [own for own in dict.fromkeys((*self.required, *optional)) if own in present]
         if repeated := [column for column in found if present.count(column) > 1]:
             raise ValueError(f"The {self.name} has more than one column {repeated[0]!r}")
         return found
@@ -51,13 +55,16 @@ class _Wanted:
 def as_table(
     data: Any,
     required: Sequence[str],
-    optional: Sequence[str] = (),
+    optional: Sequence[str] | None = (),
     *,
     name: str = "table",
     ids: Sequence[str] = (),
 ) -> Table:
     """The named columns of a pandas or Dask DataFrame, a Dataset, a dict of columns, or a path
-    to Zarr, Parquet or CSV. No record is read. In a CSV file, the columns `ids` stay text."""
+    to Zarr, Parquet or CSV. No record is read.
+
+    With `optional` None, every column is taken. In a CSV file, the columns `ids` stay text.
+    """
     wanted = _Wanted(name, required, optional, ids)
     if isinstance(data, str | os.PathLike | Location):
         place = Location.of(data)
@@ -72,6 +79,17 @@ def as_table(
         f"The {name} must be a DataFrame, a Dataset, or a path to Zarr, Parquet or CSV, with the "
         f"columns {list(required)}; it is a {type(data).__name__}"
     )
+
+
+def stream(path: PathLike) -> Iterator[pd.DataFrame]:
+    """Every column of a stored table, a part at a time. Those of a CSV file stay text."""
+    table = as_table(path, (), None)
+    if not table.text:
+        yield from (part.compute() for part in table.to_delayed())
+        return
+    pieces = open_table(path, header=True).pieces(text=table.columns)
+    while batch := list(islice(pieces, _PIECES_AT_ONCE)):
+        yield _joined(batch)
 
 
 def part_length() -> int:
@@ -97,11 +115,11 @@ def _from_path(place: Location, wanted: _Wanted) -> Table:
 def _from_text(place: Location, wanted: _Wanted) -> Table:
     """Text can only be read from its start: one task parses it, and others share the pieces."""
     file = open_table(place, header=True)
-    columns, name = wanted.among(file.names), task_name("parse")
+    columns, name = wanted.among(file.names), task_name(RECORDS, "parse")
     count = ceil(place.fs.size(place.path) / (_LINE_BYTES * part_length()))
     graph: Graph = {name: Task(name, _parse, file, columns, wanted.ids, part_length())}
-    keys = [(f"share-{name}", number) for number in range(count)]
-    graph.update({key: Task(key, _share, TaskRef(name), key[1], count) for key in keys})
+    shares = [(TaskRef(name), number, count) for number in range(count)]
+    keys = add_tasks(graph, f"share-{name}", _share, shares)
     parts = tuple(Task(None, _joined, TaskRef(key)) for key in keys)
     return Table(wanted.name, tuple(columns), parts, graph, lazy=True, text=True)
 
@@ -140,6 +158,8 @@ def _from_frame(frame: Any, wanted: _Wanted) -> Table:
 
 
 def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> Table:
+    if not arrays:
+        raise ValueError(f"The {wanted.name} has no columns")
     if len({own.shape for own in arrays.values()}) > 1 or any(a.ndim != 1 for a in arrays.values()):
         shapes = {column: own.shape for column, own in arrays.items()}
         raise ValueError(f"The columns of the {wanted.name} must be 1-D and equally long: {shapes}")
@@ -166,6 +186,4 @@ def _from_collection(frames: Any, columns: Sequence[str], wanted: _Wanted) -> Ta
 
 
 def _frame(*columns: Any, names: Sequence[str]) -> pd.DataFrame:
-    # pandas has no type for NumPy's text of variable width, which Zarr reads.
-    plain = (own.astype(object) if own.dtype.kind == "T" else own for own in columns)
-    return pd.DataFrame(dict(zip(names, plain, strict=True)), copy=False)
+    return pd.DataFrame(dict(zip(names, map(plain_column, columns), strict=True)), copy=False)
