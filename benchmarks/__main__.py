@@ -61,6 +61,8 @@ def main(patterns, only, cold, page, listing):
         if listing:
             click.echo(f"{case.name:24} {case.title}")
             continue
+        if case.on_request and case.name not in patterns:
+            continue
         names = [name for name in case.contestants if fnmatch(name, only)]
         text = table(case, {name: run(case, name, cold) for name in names})
         click.echo(text + "\n")

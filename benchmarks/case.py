@@ -1,7 +1,7 @@
 """What a benchmark is: one input, the contestants, and how their answers are judged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,3 +16,7 @@ class Case:
     score: Callable
     """Takes the input and a model, and returns the metric, where lower is better."""
     target: str = ""
+    settings: dict[str, Callable] = field(default_factory=dict)
+    """For some contestants, a context to run in, such as a cluster. Entering it is not timed."""
+    on_request: bool = False
+    """Whether it is so large that it runs only when it is named in full."""

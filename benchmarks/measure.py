@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import warnings
+from contextlib import nullcontext
 
 import psutil
 
@@ -63,7 +64,9 @@ def measure(case, contestant):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     try:
-        result = measure(all_cases()[sys.argv[1]], sys.argv[2])
+        case, contestant = all_cases()[sys.argv[1]], sys.argv[2]
+        with case.settings.get(contestant, nullcontext)():
+            result = measure(case, contestant)
     except ImportError as error:
         result = {"skipped": f"{error.name} is not installed"}
     print(json.dumps(result))

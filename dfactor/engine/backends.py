@@ -60,11 +60,6 @@ class Backend:
         """The worker that holds each of those `keys` that are already computed."""
         return {}
 
-    @property
-    def generation(self) -> int:
-        """Changes whenever all that was kept is lost."""
-        return 0
-
     def close(self) -> None:
         """Let go of whatever was kept."""
 

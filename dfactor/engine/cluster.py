@@ -31,7 +31,7 @@ class Cluster(Backend):
     _kept: WeakSet[Any] = field(default_factory=WeakSet)
 
     def compute(self, job: Job) -> tuple[list[Any], list[Any]]:
-        keys, generation = [list(job.fetch), list(job.keep), list(job.watch)], self.generation
+        keys = [list(job.fetch), list(job.keep), list(job.watch)]
         # Dask's advice on a large graph is to scatter, which would not survive a lost worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             fetched, kept, watched = self.client.get(job.graph, keys, sync=False)
@@ -42,7 +42,7 @@ class Cluster(Backend):
             with _thread_freed():
                 return self.client.gather(fetched), kept
         except CancelledError as error:
-            if self.generation != generation or "restart" in str(error):
+            if any(reason in str(error) for reason in ("restart", "lost dependencies")):
                 raise RestartError("The cluster was restarted during the fit") from error
             raise ConnectionError(
                 "The cluster dropped the fit: its scheduler has gone, or the work was cancelled. "
@@ -60,10 +60,6 @@ class Cluster(Backend):
     def holders(self, keys: Sequence[Key]) -> dict[Key, str]:
         found = self.client.who_has([distributed.Future(key, self.client) for key in keys])
         return {key: min(workers) for key, workers in found.items() if workers}
-
-    @property
-    def generation(self) -> int:
-        return int(self.client.generation)
 
     def close(self) -> None:
         """A traceback would otherwise keep them alive, as it does after Ctrl-C in a notebook."""

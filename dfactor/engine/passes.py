@@ -1,6 +1,5 @@
 """Runs each pass, or replays it from a checkpoint, and makes again whatever was lost."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import getitem
 from typing import Any
@@ -37,7 +36,8 @@ class State:
 class Passes:
     def __init__(self, run: Run, source: Source) -> None:
         self._run, self._source = run, source
-        self._generation = source.backend.generation
+        self._generation = 0
+        """How many times the cluster has lost all that it kept."""
         self.verified = False
         """Whether a checkpoint is known to be of this data."""
 
@@ -83,16 +83,19 @@ class Passes:
             return self._once(name, work, state, cache=cache)
 
         for _ in range(_RESTARTS):
-            with suppress(RestartError):
+            try:
                 return attempt()
+            except RestartError:
+                self._generation += 1
+                self._source.close()
         return attempt()
 
     def _restore_before(self, state: State) -> None:
         """Run again, oldest first, the passes whose states are gone or were only replayed."""
-        lost, generation = [], self._source.backend.generation
+        lost = []
         earlier = state.origin[2] if state.origin else None
         while earlier and earlier.origin:
-            if earlier.handles is not None and earlier.generation == generation:
+            if earlier.handles is not None and earlier.generation == self._generation:
                 break
             lost.append((earlier, *earlier.origin[:2]))
             earlier = earlier.origin[2]
@@ -101,9 +104,6 @@ class Passes:
 
     def _once(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
         source, progress = self._source, self._run.progress
-        if self._generation != source.backend.generation:
-            self._generation = source.backend.generation
-            source.release()
         label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
         cache = cache and source.cached is None
         if cache:

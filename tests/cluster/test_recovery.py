@@ -1,0 +1,119 @@
+import os
+import signal
+
+import dask
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+from dfactor import NMF, PCA
+from tests.cluster.fits import FITS, X, lazy, numbers
+from tests.cluster.processes import wait_for
+
+LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+@pytest.fixture(scope="module")
+def own_cluster():
+    with LocalCluster(n_workers=2, silence_logs=50, **LOOPBACK) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(own_cluster):
+    with Client(own_cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def undisturbed(name, before_pass):
+    """The result on threads, and the number of a pass late in the fit."""
+    begun = before_pass({})
+    with dask.config.set(scheduler="threads"):
+        return numbers(FITS[name]()), max(len(begun) - 1, min(len(begun), 2))
+
+
+def tasks(client):
+    return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_worker_is_killed(name, client, before_pass):
+    expected, late = undisturbed(name, before_pass)
+
+    def kill():
+        held = client.has_what()
+        os.kill(client.run(os.getpid)[max(held, key=lambda w: len(held[w]))], signal.SIGKILL)
+
+    actions = {late: kill}
+    before_pass(actions)
+    assert_allclose(numbers(FITS[name]()), expected, rtol=1e-5, atol=1e-7)
+    assert not actions
+
+
+def test_a_worker_dies_in_the_middle_of_a_task(client, tmp_path):
+    def die_once(x, block_id=None):
+        if block_id == (9, 0) and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
+
+    found = PCA(3).fit(lazy().map_blocks(die_once, dtype=float))
+    assert (tmp_path / "died").exists()
+    assert_allclose(numbers(found), numbers(PCA(3).fit(X)))
+
+
+@pytest.mark.parametrize("name", ["nmf", "nmf-mu"])
+@pytest.mark.parametrize("whole", [False, True], ids=["workers", "cluster"])
+def test_everything_restarts(name, whole, client, before_pass):
+    expected, late = undisturbed(name, before_pass)
+    actions = {late: client.restart if whole else lambda: client.restart_workers(client.nthreads())}
+    before_pass(actions)
+    assert_allclose(numbers(FITS[name]()), expected, rtol=1e-5, atol=1e-7)
+    assert not actions
+
+
+def test_workers_join_and_leave(before_pass):
+    expected, _ = undisturbed("nmf-mu", before_pass)
+    with LocalCluster(n_workers=0, **LOOPBACK) as cluster, Client(cluster) as client:
+        adaptive = cluster.adapt(minimum=0, maximum=1, interval="100ms")
+
+        def resize(count):
+            adaptive.minimum = adaptive.maximum = count
+            wait_for(lambda: len(client.nthreads()) == count)
+
+        before_pass({4: lambda: resize(2), 12: lambda: resize(1)})
+        assert_allclose(numbers(FITS["nmf-mu"]()), expected, rtol=1e-5, atol=1e-7)
+
+
+def test_tasks_stay_bounded_over_500_iterations(client, before_pass):
+    counts = []
+    before_pass({n: lambda: counts.append(tasks(client)) for n in range(1, 501, 5)})
+    NMF(2, solver="mu", tol=0, max_iter=500).fit(lazy(X[:2000]))
+    assert len(counts) == 100
+    assert max(counts) < 300
+    wait_for(lambda: not tasks(client))
+
+
+def test_an_interrupt_frees_the_cluster(client, before_pass):
+    before_pass({6: lambda: signal.raise_signal(signal.SIGINT)})
+    with pytest.raises(KeyboardInterrupt) as kept_as_in_a_notebook:
+        FITS["nmf-mu"]()
+    wait_for(lambda: not tasks(client))
+    assert kept_as_in_a_notebook.traceback
+
+
+def test_another_version_on_a_worker_is_named(client):
+    def set_version(version):
+        import dfactor.version
+
+        old, dfactor.version.VERSION = dfactor.version.VERSION, version
+        return old
+
+    worker = min(client.nthreads())
+    old = client.run(set_version, "0.0.1", workers=[worker])[worker]
+    try:
+        with pytest.raises(ImportError, match=f"worker at {worker} has dfactor 0.0.1"):
+            PCA(2).fit(lazy())
+    finally:
+        client.run(set_version, old, workers=[worker])
