@@ -32,9 +32,7 @@ def measure(client, chunks):
 
 
 if __name__ == "__main__":
-    print(
-        "| workers | chunks | first pass, ms | scheduler | driver | later, ms | scheduler | driver |"
-    )
+    print("| workers | chunks | first, ms | scheduler | driver | later, ms | scheduler | driver |")
     print("|--:" * 8 + "|")
     for count in (2, 4, 16):
         with (

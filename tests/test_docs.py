@@ -6,6 +6,8 @@ from pathlib import Path
 import dask
 import pytest
 
+import dfactor
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -14,7 +16,7 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -22,7 +24,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     with dask.config.set({"dfactor": {}}):
         for snippet in snippets(page):
             exec(compile(snippet, str(page), "exec"), names)
-    assert {"dfactor", *__import__("dfactor").__all__} & set(names)
+    assert {"dfactor", *dfactor.__all__} & set(names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -135,7 +135,7 @@ class Blocks:
         if not source.lazy:
             return self.collect(name, kernel, *model, last=True)
         label, graph = task_name(self.run.method, name), dict(source.shared)
-        work = send(graph, label, self._pass(kernel, model))
+        work = send(graph, label, self._pass(kernel, model), len(source.recipes))
         tail = () if width is None else (width,)
         for number, recipe in enumerate(source.recipes):
             key: Any = (label, number, *(0 for _ in tail))
@@ -156,7 +156,7 @@ class Blocks:
         if not self._source.lazy:
             return finish(self.reduce(name, kernel, *model, last=True))
         label, (partitions, graph) = task_name(self.run.method, name), self._source.partitions()
-        work = send(graph, label, self._pass(kernel, model))
+        work = send(graph, label, self._pass(kernel, model), len(partitions))
         keys = add_tasks(graph, f"part-{label}", total_of, [(work, p) for p in partitions])
         top = map(TaskRef, add_merges(graph, label, keys))
         graph[label, 0, 0] = Task((label, 0, 0), finish, Task(None, merge, *top))

@@ -11,6 +11,7 @@ from dfactor.engine.backends import Graph
 from dfactor.engine.partition import Pass, merge
 
 _FAN_IN = 8
+_COPIES = 16
 
 
 def task_name(method: str, name: str) -> str:
@@ -18,8 +19,13 @@ def task_name(method: str, name: str) -> str:
     return f"{method.lower()}-{name.replace(' ', '-')}-{uuid4().hex}"
 
 
-def send(graph: Graph, label: str, work: Pass) -> TaskRef:
-    """The model travels as a task: scattered data would die with its worker."""
+def send(graph: Graph, label: str, work: Pass, tasks: int) -> Pass | TaskRef:
+    """The model travels in the graph: scattered data would die with its worker.
+
+    A few tasks each carry it. Many share one copy, which workers pass among themselves.
+    """
+    if tasks <= _COPIES:
+        return work
     key = f"model-{label}"
     graph[key] = DataNode(key, work)
     return TaskRef(key)

@@ -108,7 +108,8 @@ class Passes:
         cache = cache and source.cached is None
         if cache:
             work = replace(work, cache=source.room / len(source.recipes))
-        sent = send(graph, label, work)
+        # With no blocks yet to draw them apart, tasks would all go where a shared model is.
+        sent = send(graph, label, work, len(partitions)) if source.cached else work
         earlier = state.origin[2] if state and state.origin else None
         if cache or state:
             handles = (earlier.handles if earlier else None) or [None] * len(partitions)

@@ -134,7 +134,8 @@ def test_tasks_are_few_and_readable(client):
         PCA(2).fit(da.random.default_rng(0).random((4000, 100), chunks=(10, -1)))
     names = [dask.utils.key_split(task["key"]) for task in stream.data]
     assert names.count("pca-covariance") == 4
-    assert len(names) <= 6
+    assert len(names) == 4
+    assert len({task["worker"] for task in stream.data}) == 2
 
 
 def test_fit_inside_a_task_does_not_deadlock(client):
