@@ -72,7 +72,12 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     tasks = 1 if size <= INLINE_BYTES else cores * _TASKS_PER_THREAD
     if is_lazy(x):
         _require_chunks_fit(x, backend.memory)
-        edges = _edges_along_chunks(x, width, min(_BLOCK_BYTES, largest, size / tasks), largest)
+        # Cutting a chunk means keeping it meanwhile. That pays if whole stripes would not fit, or
+        # would leave this process's threads idle.
+        most = largest if x.numblocks[1] > 1 else np.inf
+        if backend.processes == 1 and x.numblocks[0] < cores and not holds_sparse(x):
+            most = min(most, max(size / tasks, _BLOCK_BYTES))
+        edges = _edges_along_chunks(x, width, min(_BLOCK_BYTES, largest, size / tasks), most)
     else:
         blocks = tasks * ceil(size / min(_VIEW_BYTES, largest) / tasks)
         edges = _even_edges(0, rows, blocks)
@@ -90,13 +95,13 @@ def _even_edges(start: int, stop: int, blocks: int) -> list[int]:
     return [start + (stop - start) * i // blocks for i in range(blocks + 1)]
 
 
-def _edges_along_chunks(x: Any, width: float, wanted: float, largest: float) -> list[int]:
-    """Join short stripes of chunks, and cut those that only side by side are too large."""
+def _edges_along_chunks(x: Any, width: float, wanted: float, most: float) -> list[int]:
+    """Join stripes of chunks up to `wanted` bytes, and cut those of more than `most`."""
     edges, stop = [0], 0
     for height in x.chunks[0]:
         start, stop = stop, stop + height
-        if height * width > largest and x.numblocks[1] > 1:
-            edges += _even_edges(start, stop, ceil(height * width / min(largest, _VIEW_BYTES)))
+        if height * width > most:
+            edges += _even_edges(start, stop, ceil(height * width / min(most, _VIEW_BYTES)))
         elif (stop - edges[-1]) * width > wanted:
             edges.append(start)
     return sorted({*edges, stop}) if stop else [0, 0]
