@@ -15,6 +15,7 @@ import xarray as xr
 import zarr
 
 from dfactor.data import opening
+from dfactor.data.annotated import from_anndata, is_anndata
 from dfactor.data.labels import COMPONENT, FEATURE, SAMPLE, Axis, Part
 from dfactor.data.matching import some
 from dfactor.data.matrix import Matrix
@@ -33,6 +34,8 @@ def as_matrix(data: Any, dim: Dims = None, features: Axis | None = None) -> Matr
         return replace(matrix, sources=(str(Location.of(data)), *matrix.sources))
     if isinstance(data, xr.DataArray | xr.Dataset):
         matrix = _from_xarray(data, dim, features)
+    elif is_anndata(data):
+        matrix = from_anndata(data, dim, features)
     elif dim is not None:
         raise ValueError(
             f"dim={dim!r} needs data with named dims, such as a DataArray. "

@@ -19,13 +19,15 @@ import xarray as xr
 from fsspec.utils import infer_compression
 
 from dfactor.data.containers import is_dask_frame
-from dfactor.data.labels import COMPONENT
+from dfactor.data.labels import COMPONENT, ROW, default_dims
 from dfactor.data.zarr_chunks import read_directly
+from dfactor.engine.cluster import active_backend
 from dfactor.ops.arrays import as_rows, dense
 from dfactor.store import Location, PathLike
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_PIECE_CELLS = 2**21
+_PIECE_CELLS = 2**20
+_BATCH_SHARE = 0.125
 # What a spreadsheet would run. A signed number is harmless, and stays a number.
 _FORMULA = r"(?![-+]\d+(?:\.\d+)?\Z)'*[-=+@\t\r]"
 
@@ -56,7 +58,7 @@ def export(
     first = next(frames, None)
     if first is None:
         raise ValueError("There is no table to export")
-    with staged_file(target, overwrite=overwrite) as stage:
+    with _staged_file(target, overwrite=overwrite) as stage:
         if (suffix := _suffix(target)) in _SEPARATORS:
             compression = infer_compression(target.path)
             _write_text(chain([first], frames), stage, _SEPARATORS[suffix], compression)
@@ -74,21 +76,20 @@ def check_table_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str]
     target = Location.of(path)
     if not is_table(path):
         raise ValueError(f"{target} must end in .csv, .tsv or .parquet")
-    for source in inputs:
-        if target.overlaps(source):
-            raise FileExistsError(f"{target} overlaps the input {source}. Choose another place")
+    target.refuse_overlap(inputs)
     _check_free(target, overwrite)
     return target
 
 
 @contextmanager
-def staged_file(target: Location, *, overwrite: bool) -> Iterator[Location]:
+def _staged_file(target: Location, *, overwrite: bool) -> Iterator[Location]:
     """A hidden file to write, which takes the target's name once the block succeeds."""
     stage = target.sibling(f"{uuid4().hex[:8]}.partial")
     if target.local:
         target.fs.makedirs(str(PurePosixPath(target.path).parent), exist_ok=True)
     try:
-        yield stage
+        with target.writing():
+            yield stage
         _check_free(target, overwrite)  # Another writer may have come first.
         (os.replace if target.local else target.fs.mv)(stage.path, target.path)
     finally:
@@ -129,11 +130,14 @@ def _frames(data: Any) -> Iterator[pd.DataFrame]:
     elif isinstance(data, Iterator):
         yield from data
     else:
-        values = data if isinstance(data, da.Array) else np.asarray(_numpy(data))
-        dims = [*(f"dim_{i}" for i in range(values.ndim - 1)), "column"]
-        yield from _frames(
-            xr.DataArray(values, dims=["row", "column"][: values.ndim] if values.ndim < 3 else dims)
+        lazy = isinstance(data, da.Array)
+        values = (
+            data.map_blocks(_numpy, meta=np.empty(0, data.dtype))
+            if lazy
+            else np.asarray(_numpy(data))
         )
+        dims = default_dims(values.ndim) if values.ndim > 1 else [ROW]
+        yield from _frames(xr.DataArray(values, dims=dims).rename(None))
 
 
 def _labelled_frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
@@ -151,8 +155,9 @@ def _labelled_frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
     dataset = dataset.assign_coords({d: np.arange(dataset.sizes[d]) for d in plain})
     extra = [n for n, c in dataset.coords.items() if c.dims and set(c.dims) <= set(dims)]
     leading = [n for n in dict.fromkeys([*dims, *extra]) if n in dataset.coords]
-    for start, stop in pairwise(_edges(dataset, dims[0])):
-        piece = dataset.isel({dims[0]: slice(start, stop)})
+    # Each computation may repeat work that chunks share, so they are few and large.
+    batches = _pieces(dataset, dims[0], active_backend().memory * _BATCH_SHARE / 8)
+    for piece in (p for batch in batches for p in _pieces(batch.compute(), dims[0], _PIECE_CELLS)):
         sizes = {d: piece.sizes[d] for d in dims}
         labels = {str(name): _flat(piece.variables[name], sizes) for name in leading}
         parts = [_columns(piece[name], sizes, alone=len(rows) == 1) for name in rows]
@@ -166,16 +171,16 @@ def _row_dims(variable: xr.DataArray) -> tuple[Hashable, ...]:
     return tuple(dim for dim in variable.dims if dim != across)
 
 
-def _edges(dataset: xr.Dataset, dim: Hashable) -> list[int]:
-    """Pieces of a few MB that end where chunks do, so that no chunk is computed twice."""
+def _pieces(dataset: xr.Dataset, dim: Hashable, cells: float) -> Iterator[xr.Dataset]:
+    """Pieces of about that size that end where chunks do, so that no chunk is computed twice."""
     size, variables = dataset.sizes[dim], list(dataset.data_vars.values())
-    height = max(_PIECE_CELLS * size // max(sum(v.size for v in variables), 1), 1)
+    height = max(int(cells) * size // max(sum(v.size for v in variables), 1), 1)
     chunks = next((v.variable.chunksizes[dim] for v in variables if v.chunks), None)
     edges = [0]
     for stop in np.cumsum(chunks) if chunks else range(height, size, height):
         if stop - edges[-1] >= height and stop < size:
             edges.append(int(stop))
-    return [*edges, size]
+    return (dataset.isel({dim: slice(*span)}) for span in pairwise([*edges, size]))
 
 
 def _flat(coordinate: xr.Variable, sizes: dict[Hashable, int]) -> Any:
@@ -195,7 +200,6 @@ def _columns(variable: xr.DataArray, sizes: dict[Hashable, int], alone: bool) ->
 
 
 def _numpy(values: Any) -> Any:
-    values = values.compute() if isinstance(values, da.Array) else values
     if hasattr(values, "to_scipy_sparse"):
         return values.todense()
     return dense(as_rows(values)) if sp.issparse(values) else values

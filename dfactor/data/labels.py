@@ -1,6 +1,7 @@
 """The labels of a matrix's rows or columns, and how to put them back on a result."""
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeAlias
@@ -13,6 +14,11 @@ import xarray as xr
 Container: TypeAlias = Literal["array", "frame", "xarray"]
 
 SAMPLE, FEATURE, COMPONENT = "sample", "feature", "component"
+ROW, COLUMN = "row", "column"
+
+_KEY = re.compile(
+    r"(?i:(.*[ _.-])?id|index|row|sample|cell|gene|entrez\w*|unnamed: 0)|.*[a-z]I[Dd]"
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,6 @@ class Axis:
         return tuple(dict.fromkeys(dim for part in self.parts for dim in part.dims))
 
     def labels(self, dim: Hashable) -> pd.Index | None:
-
         return None if self.coords is None else self.coords.indexes.get(dim)
 
     @property
@@ -104,6 +109,52 @@ def label(values: Any, axes: Sequence[Axis], container: Container) -> Any:
         variables[part.name] = _as_variable(own, axes, parts)
         start += part.size
     return xr.Dataset(variables)
+
+
+def default_dims(ndim: int) -> list[str]:
+    """For an array that names none."""
+    return [ROW, COLUMN] if ndim == 2 else [f"dim_{i}" for i in range(ndim)]
+
+
+def labelled_table(
+    values: Any, about: Sequence[pd.Series], columns: Sequence[str] | None
+) -> xr.DataArray:
+    """The first of `about` names the rows, and the others become their coordinates."""
+    coords = coordinates(about[1:], ROW, (ROW, COLUMN, COMPONENT))
+    if about:
+        coords[ROW] = ROW, _plain_values(about[0])
+        if about[0].name and about[0].duplicated().any():  # A class, then, that `y` may name.
+            coords = coordinates(about[:1], ROW, (ROW, COLUMN, COMPONENT)) | coords
+    if columns is not None:
+        coords[COLUMN] = COLUMN, np.array(columns, object)
+    return xr.DataArray(values, coords, (ROW, COLUMN)).rename(None)
+
+
+def names_rows(column: str) -> bool:
+    """Whether whole numbers in a first column of this name are labels, and not data."""
+    return _KEY.fullmatch(column) is not None
+
+
+def coordinates(
+    columns: Sequence[pd.Series], dim: str, taken: Collection[str]
+) -> dict[str, tuple[str, Any]]:
+    """A name that is `taken` gets the dim before it. To Zarr, a slash would start a group."""
+    names = [f"{dim}_{c.name}" if c.name in taken or c.name == "" else c.name for c in columns]
+    return {
+        str(name).replace("/", "_"): (dim, _plain_values(column))
+        for name, column in zip(names, columns, strict=True)
+    }
+
+
+def _plain_values(column: pd.Series) -> Any:
+    """As a NumPy array: xarray can neither chunk nor store pandas' own types."""
+    if isinstance(column.dtype, np.dtype):
+        return np.asarray(column)
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return np.asarray(column.dt.tz_convert(None))
+    values = column.to_numpy(object, na_value=np.nan)
+    numeric = pd.api.types.infer_dtype(values) in ("boolean", "integer", "floating", "integer-na")
+    return np.array(values.tolist()) if numeric else np.asarray(values)
 
 
 def _as_variable(values: Any, axes: Sequence[Axis], parts: Sequence[Part]) -> xr.DataArray:

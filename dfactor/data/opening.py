@@ -1,30 +1,145 @@
 """Opens a path or URL as one of the ecosystem's lazy containers."""
 
-from typing import Any
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any, Literal, TypeAlias
 
+import zarr
+
+from dfactor.data.annotated import is_anndata
 from dfactor.data.zarr_stores import open_zarr
-from dfactor.store import Location, PathLike
+from dfactor.store import Location
+
+_Format: TypeAlias = Literal["Zarr", "HDF5", "NetCDF", "NumPy", "Parquet", "10x", "text"]
+
+_MAGIC: dict[bytes, _Format] = {
+    b"\x89HDF": "HDF5",
+    b"CDF\x01": "NetCDF",
+    b"CDF\x02": "NetCDF",
+    b"\x93NUM": "NumPy",
+    b"PAR1": "Parquet",
+}
+_MATRIX_MARKET = ("matrix.mtx", "matrix.mtx.gz")
 
 
-def open(path: PathLike, name: str | None = None) -> Any:
-    """Open a store without reading its data.
+def open(
+    path: Any,
+    name: str | None = None,
+    *,
+    labels: str | Sequence[str] | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+) -> Any:
+    """Open a file or a store, without taking its data into memory.
 
     Parameters
     ----------
-    path : str or path
-        A Zarr array or group, on disk or at any URL that fsspec knows.
+    path : str, path or AnnData
+        Zarr, AnnData (Zarr or h5ad), a 10x folder or h5 file, NetCDF, Parquet, ``.npy``, or
+        delimited text; on disk or at any URL that fsspec knows. The content tells the format.
     name : str, optional
-        The variable to take from a group.
+        The variable of a Dataset, the layer of an AnnData (or ``"raw"``), or the feature type of
+        10x data.
+    labels : str or list of str, optional
+        For text and Parquet: columns that describe the rows, and are not data. Columns of text
+        always do.
+    separator, decimal, header : optional
+        For text whose first rows do not settle them.
 
     Returns
     -------
-    xarray.DataArray or xarray.Dataset
-        A Dataset only if the store holds several matrices and `name` picks none. An array
-        without dimension names gets the dims ``row`` and ``column``.
+    xarray.DataArray, xarray.Dataset or anndata.AnnData
+        A Dataset only if the store holds several matrices and `name` picks none. A table, or an
+        array without dimension names, gets the dims ``row`` and ``column``.
     """
+    if is_anndata(path):
+        return _layer(path, name)
     place = Location.of(path)
+    kind = _format_of(place)
+    labels = [labels] if isinstance(labels, str) else labels
+    given = {"name": name, "labels": labels, "separator": separator}
+    given |= {"decimal": decimal, "header": header}  # type: ignore[dict-item]
+    takes = {"text": list(given)[1:], "Parquet": ["labels"], "NumPy": []}.get(kind, ["name"])
+    for option, value in given.items():
+        if value is not None and option not in takes:
+            raise ValueError(f"{place} is {kind} data, for which {option}= has no meaning")
+    # Each reader is imported here: some are slow to load, and some need an extra.
+    if kind == "Zarr":
+        return _open_zarr(place, name)
+    if kind == "HDF5":
+        return _open_hdf5(place, name)
+    if kind == "10x":
+        _require("omics", "anndata", place)
+        from dfactor.data.tenx import open_folder
+
+        return open_folder(place, name)
+    if kind == "text":
+        from dfactor.data.text import open_table
+        from dfactor.data.text_matrix import text_matrix
+
+        table = open_table(place, separator=separator, decimal=decimal, header=header)
+        return text_matrix(table, labels)
+    from dfactor.data import array_files
+
+    if kind == "Parquet":
+        return array_files.open_parquet(place, labels)
+    if kind == "NetCDF":
+        return array_files.open_netcdf(place, name, "scipy")
+    return array_files.open_npy(place)
+
+
+def _format_of(place: Location) -> _Format:
     if place.is_zarr():
-        return open_zarr(place, name)
+        return "Zarr"
     if not place.exists():
         raise FileNotFoundError(f"There is nothing at {place}")
-    raise ValueError(f"{place} is not a Zarr store")
+    if place.path.endswith(_MATRIX_MARKET):
+        return "10x"
+    if place.fs.isfile(place.path):
+        return _MAGIC.get(place.fs.cat_file(place.path, 0, 4), "text")
+    if any(name.endswith(_MATRIX_MARKET) for name in place.fs.ls(place.path, detail=False)):
+        return "10x"
+    if any(name.endswith(".parquet") for name in place.files()):
+        return "Parquet"
+    raise ValueError(f"{place} is not a Zarr store, a 10x folder or a folder of Parquet files")
+
+
+def _open_zarr(place: Location, name: str | None) -> Any:
+    root = zarr.open(place.store(), mode="r")
+    if root.attrs.get("encoding-type") != "anndata":
+        return open_zarr(place, name)
+    _require("omics", "anndata", place)
+    from dfactor.data.anndata_files import open_anndata
+
+    return _layer(open_anndata(root, place), name)
+
+
+def _open_hdf5(place: Location, name: str | None) -> Any:
+    _require("netcdf" if place.path.endswith(".nc") else "omics", "h5py", place)
+    from dfactor.data import array_files, hdf5
+
+    with hdf5.reading(place) as file:
+        if file.attrs.get("encoding-type") == "anndata" or place.path.lower().endswith(".h5ad"):
+            _require("omics", "anndata", place)
+            from dfactor.data.anndata_files import open_anndata
+
+            return _layer(open_anndata(file, place), name)
+        if groups := [key for key in file if f"{key}/barcodes" in file]:
+            _require("omics", "anndata", place)
+            from dfactor.data.tenx import open_h5
+
+            return open_h5(file, groups, place, name)
+    _require("netcdf", "h5netcdf", place)
+    return array_files.open_netcdf(place, name, "h5netcdf")
+
+
+def _layer(adata: Any, name: str | None) -> Any:
+    from dfactor.data.anndata_files import layer_of
+
+    return adata if name is None else layer_of(adata, name)
+
+
+def _require(extra: str, module: str, place: Location) -> None:
+    if find_spec(module) is None:
+        raise ImportError(f"Reading {place} needs {module}: pip install 'dfactor[{extra}]'")

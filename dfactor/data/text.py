@@ -5,6 +5,7 @@ labelled matrix on that.
 """
 
 import csv
+import gzip
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -111,7 +112,7 @@ class Table:
         for an empty cell. Dates stay strings.
         """
         names = self.names
-        wanted = range(len(names)) if columns is None else [self._find(name) for name in columns]
+        wanted = range(len(names)) if columns is None else [self.position(name) for name in columns]
         for piece in self.raw_pieces():
             found = {}
             for i in wanted:
@@ -125,20 +126,20 @@ class Table:
             frame = pd.DataFrame(found, pd.Index(piece.lines, name="line"))
             yield frame.set_axis([names[i] for i in found], axis=1)
 
-    def raw_pieces(self, skip: int = 0) -> Iterator[Piece]:
-        """The rows of data, after the first `skip`."""
+    def raw_pieces(self, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
+        """The rows of data from `start` to `stop`."""
         layout, width = self.layout, len(self.layout.columns)
-        with _reading(self.place) as file:
+        with reading(self.place) as file:
             rows = dropwhile(
                 lambda row: row[0] < layout.first_line, records(file, layout.separator)
             )
-            rows = islice(rows, skip, None)  # type: ignore[assignment]
-            while batch := list(islice(rows, max(_PIECE_CELLS // width, 1))):
+            wanted = islice(rows, start, stop)
+            while batch := list(islice(wanted, max(_PIECE_CELLS // width, 1))):
                 fields = (row[1] if len(row[1]) == width else self._fitted(row) for row in batch)
                 cells = pa.array(list(chain.from_iterable(fields)), pa.string())
                 yield Piece(self, [line for line, _ in batch], cells)
 
-    def _find(self, name: str) -> int:
+    def position(self, name: str) -> int:
         if (count := self.names.count(name)) != 1:
             raise ValueError(
                 f"{self.place} has {count or 'no'} columns named {name!r}; it has "
@@ -165,7 +166,7 @@ def open_table(
 ) -> Table:
     """Read the start of a UTF-8 file, compressed or not, and work out what is not given."""
     place, lines, size = Location.of(path), list[str](), 0
-    with _reading(place) as file:
+    with reading(place) as file:
         for line in islice(file, _SAMPLE_LINES):
             lines.append(line)
             size += len(line)
@@ -187,7 +188,7 @@ def read_table(
 
 
 @contextmanager
-def _reading(place: Location) -> Iterator[TextIO]:
+def reading(place: Location) -> Iterator[TextIO]:
     if not place.exists():
         raise FileNotFoundError(f"There is nothing at {place}")
     compression = infer_compression(place.path)
@@ -198,7 +199,7 @@ def _reading(place: Location) -> Iterator[TextIO]:
             yield file
     except UnicodeDecodeError:
         raise ValueError(f"{place} is not UTF-8 text. Save it as 'CSV UTF-8'") from None
-    except (EOFError, zlib.error, csv.Error) as error:
+    except (EOFError, zlib.error, csv.Error, gzip.BadGzipFile) as error:
         raise ValueError(f"{place} is damaged: {error}") from None
 
 

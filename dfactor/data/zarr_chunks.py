@@ -4,7 +4,9 @@ Zarr's own pipeline hands each chunk to an event loop and copies it after decodi
 in the calling thread, straight into the result, takes about half as long.
 """
 
+import os
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,10 @@ import numcodecs
 import numpy as np
 import zarr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from numcodecs.checksum32 import CRC32C
 from zarr.storage import FsspecStore, LocalStore
 
+from dfactor.data.chunked import SOURCE
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
 
@@ -33,6 +37,8 @@ class DirectArray:
     def __init__(self, array: zarr.Array[Any], folder: Path, codec: Any) -> None:
         self._array, self._folder, self._codec = array, folder, codec
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        self._sharded, whole = array.shards is not None, array.shards or array.chunks
+        self._grid = [size // own for size, own in zip(whole, array.chunks, strict=True)]
 
     def __getitem__(self, key: Any) -> Any:
         if not (isinstance(key, tuple) and len(key) == self.ndim and all(map(_is_range, key))):
@@ -49,9 +55,10 @@ class DirectArray:
         return out
 
     def _decode(self, position: tuple[int, ...], out: Array) -> Array:
-        path = self._folder / self._array.metadata.encode_chunk_key(position)
+        shard, inner = zip(*map(divmod, position, self._grid), strict=True)
+        path = self._folder / self._array.metadata.encode_chunk_key(shard)
         try:
-            stored = np.fromfile(path, np.uint8)
+            stored = self._from_shard(path, inner) if self._sharded else np.fromfile(path, np.uint8)
         except FileNotFoundError:
             if not self._folder.is_dir():
                 raise FileNotFoundError(
@@ -69,6 +76,27 @@ class DirectArray:
             raise ValueError(f"The chunk {path} is damaged: {error}") from error
         return out
 
+    def _from_shard(self, path: Path, position: tuple[int, ...]) -> Array:
+        """A shard ends in the offset and length of each chunk, and a checksum of those."""
+        size = 16 * prod(self._grid) + 4
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            try:
+                index = np.frombuffer(CRC32C().decode(file.read()), "<i8").reshape(*self._grid, 2)
+            except (RuntimeError, ValueError) as error:
+                raise ValueError(f"The shard {path} is damaged: {error}") from error
+            offset, length = index[position]
+            if offset == -1:
+                raise FileNotFoundError(path)  # Left out, like any chunk of only the fill value.
+            file.seek(offset)
+            return np.frombuffer(file.read(length), np.uint8)
+
+
+def direct_if_plain(array: zarr.Array[Any]) -> Any:
+    place = location_of(array)
+    direct = _direct(array, Path(place.path)) if place and place.local else None
+    return array if direct is None else direct
+
 
 def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
     """The same array with direct readers in its graph, and the places that it reads from."""
@@ -77,6 +105,8 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
         return array, ()
     layers, places = dict(graph.layers), []
     for name, layer in graph.layers.items():
+        if source := (layer.annotations or {}).get(SOURCE):
+            places.append(source)
         if not (isinstance(name, str) and name.startswith("original-") and name in layer):
             continue
         stored, unchanged = _unwrap(layer[name])
@@ -89,7 +119,7 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
 
 
-def location_of(array: zarr.Array[Any]) -> Location | None:
+def location_of(array: zarr.Array[Any] | zarr.Group) -> Location | None:
     store = array.store
     if isinstance(store, LocalStore):
         return Location.of(store.root / array.path)
@@ -116,13 +146,19 @@ def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:
 def _direct(array: zarr.Array[Any], folder: Path) -> DirectArray | None:
     """A direct reader, if chunks are C-ordered numbers under at most one known compressor."""
     plain = array.dtype.kind in "biuf" and array.dtype.isnative and array.ndim
-    if not plain or array.shards or array.filters or len(array.compressors) > 1:
+    if not plain or array.filters or len(array.compressors) > 1:
         return None
     described: Any = array.metadata.to_dict()
     if array.metadata.zarr_format == 2:
         codec = next(iter(array.compressors), None)
         return DirectArray(array, folder, codec) if described["order"] == "C" else None
     layout, *compressors = described["codecs"]
+    if layout["name"] == "sharding_indexed" and not compressors:
+        shards = layout["configuration"]
+        index = [codec["name"] for codec in shards["index_codecs"]], shards["index_location"]
+        if index != (["bytes", "crc32c"], "end"):
+            return None
+        layout, *compressors = shards["codecs"]
     if layout["name"] != "bytes" or layout.get("configuration", {}).get("endian") == "big":
         return None
     if described["chunk_grid"]["name"] != "regular":

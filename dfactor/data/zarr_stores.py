@@ -1,5 +1,6 @@
 """Zarr stores as lazy xarray objects."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from dfactor.data.labels import default_dims
 from dfactor.store import Location
 
 _PACKING = ("scale_factor", "add_offset")
@@ -24,30 +26,41 @@ def open_zarr(place: Location, name: str | None) -> xr.DataArray | xr.Dataset:
         if "/" in name or name in node:
             return open_zarr(place / name, None)
         raise ValueError(f"{place} has no variable {name!r}; it has {sorted(node.keys())}")
-    if all(_dims_of(array) or not array.ndim for array in arrays.values()):
-        dataset = _open_dataset(place, node)
-        names = [name] if name else [n for n, var in dataset.data_vars.items() if var.ndim > 1]
-        if names:
-            return dataset[names[0]] if len(names) == 1 else dataset
-    else:
-        names = [name] if name else [n for n, array in arrays.items() if array.ndim > 1]
-        if len(names) == 1:
-            return from_zarr_array(arrays[names[0]])
-    raise ValueError(
-        f"{place} holds no single matrix. Choose one of {sorted(node.keys())} with name= "
+    if arrays and all(_dims_of(array) or not array.ndim for array in arrays.values()):
+        return pick(_open_dataset(place, node), name, place)
+    names = [name] if name else [n for n, array in arrays.items() if array.ndim > 1]
+    if len(names) != 1:
+        raise ValueError(_choose(place, node.keys()))
+    return from_zarr_array(arrays[names[0]])
+
+
+def pick(dataset: xr.Dataset, name: str | None, place: Location) -> xr.DataArray | xr.Dataset:
+    """The variable of that name, or else the one matrix, or else all of them."""
+    if name is not None and name not in dataset.variables:
+        raise ValueError(f"{place} has no variable {name!r}; it has {list(dataset.data_vars)}")
+    bounds = {coord.attrs.get("bounds") for coord in dataset.coords.values()}
+    matrices = [n for n, v in dataset.data_vars.items() if v.ndim > 1 and n not in bounds]
+    names = [name] if name else matrices
+    if not names:
+        raise ValueError(_choose(place, map(str, dataset.variables)))
+    return dataset[names[0]] if len(names) == 1 else dataset
+
+
+def _choose(place: Location, names: Iterable[str]) -> str:
+    return (
+        f"{place} holds no single matrix. Choose one of {sorted(names)} with name= "
         "(--name in the shell)"
     )
 
 
 def from_zarr_array(array: zarr.Array[Any]) -> xr.DataArray:
     """A bare array, with packed integers and declared missing values decoded."""
-    default = ("row", "column") if array.ndim == 2 else [f"dim_{i}" for i in range(array.ndim)]
     attrs = {key: array.attrs[key] for key in (*_PACKING, "missing_value") if key in array.attrs}
     if isinstance(array.attrs.get("_FillValue"), int | float):
         attrs["_FillValue"] = array.attrs["_FillValue"]
     elif array.metadata.zarr_format == 2 and array.fill_value and _dims_of(array):
         attrs["_FillValue"] = array.fill_value  # As xarray writes it.
-    raw = xr.Variable(_dims_of(array) or default, da.from_zarr(array), attrs)
+    raw = xr.Variable(_dims_of(array) or default_dims(array.ndim), da.from_zarr(array), attrs)
     return xr.decode_cf(xr.Dataset({"values": raw}))["values"].rename(None)
 
 

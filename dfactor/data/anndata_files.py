@@ -1,0 +1,121 @@
+"""AnnData in Zarr or h5ad, opened with its tables in memory and its matrices lazy."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anndata as ad
+import dask.array as da
+import h5py
+import numpy as np
+import zarr
+
+from dfactor.data import hdf5
+from dfactor.data.chunked import from_reader, row_chunks
+from dfactor.data.compressed import lazy_compressed
+from dfactor.data.zarr_chunks import direct_if_plain, location_of
+from dfactor.store import Location
+
+MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp")
+"""The groups of an AnnData that hold matrices."""
+
+
+def open_anndata(root: Any, place: Location) -> Any:
+    """`root` is a Zarr group or an open HDF5 file, which the result does not keep."""
+    for needed in ("obs", "var"):
+        if needed not in root:
+            raise ValueError(f"{place} is an AnnData that was never finished: it has no {needed}")
+    with quietly():
+        parts = {key: ad.io.read_elem(root[key]) for key in ("obs", "var", "uns") if key in root}
+        parts |= {key: _members(root[key], place) for key in MAPPINGS if key in root}
+        if "X" in root and _is_matrix(root["X"]):
+            parts["X"] = lazy_matrix(root["X"], place)
+        if "raw/X" in root:
+            parts["raw"] = {
+                "X": lazy_matrix(root["raw/X"], place),
+                "var": ad.io.read_elem(root["raw/var"]),
+                "varm": _members(root["raw/varm"], place) if "raw/varm" in root else {},
+            }
+        return ad.AnnData(**parts)
+
+
+def layer_of(adata: Any, name: str) -> Any:
+    """An AnnData whose X is that layer of `adata`, or its ``raw``. Nothing is copied or read."""
+    layers = [key for key in adata.layers if key is not None]
+    if name in layers or (name.startswith("layers/") and name[7:] in layers):
+        values, var = adata.layers[name if name in layers else name[7:]], adata.var
+    elif name == "X":
+        return adata
+    elif name in ("raw", "raw/X") and adata.raw is not None:
+        values, var = lazy_if_stored(adata.raw.X), adata.raw.var
+    else:
+        known = ["X", *layers, *["raw"] * (adata.raw is not None)]
+        raise ValueError(f"The AnnData has no layer {name!r}; it has {known}")
+    with quietly():
+        return ad.AnnData(lazy_if_stored(values), adata.obs.copy(), var.copy())
+
+
+def matrix_of(adata: Any) -> Any:
+    """X, with what is still on disk as a Dask array that any worker can read."""
+    if adata.isbacked and adata.is_view:  # Whose X would be read whole.
+        return matrix_of(adata._adata_ref)[adata._oidx][:, adata._vidx]
+    if adata.X is None:
+        layers = [key for key in adata.layers if key is not None]
+        raise ValueError(f"The AnnData has no X. Choose one of its layers {layers} with name=")
+    return lazy_if_stored(adata.X)
+
+
+def lazy_if_stored(values: Any) -> Any:
+    node = values.group if isinstance(values, ad.abc.CSRDataset | ad.abc.CSCDataset) else values
+    if isinstance(node, h5py.HLObject):
+        node.file.flush()
+        return lazy_matrix(node, Location.of(node.file.filename))
+    if isinstance(node, zarr.Group | zarr.Array):
+        return lazy_matrix(node, location_of(node) or Location.of("memory://"))
+    return values
+
+
+def lazy_matrix(node: Any, place: Location) -> da.Array:
+    if isinstance(node, zarr.Array):
+        return da.from_zarr(node)
+    if hasattr(node, "dtype"):
+        stored = hdf5.StoredArray.of(node, place)
+        chunks = row_chunks(node.shape, node.dtype.itemsize, node.chunks)
+        return from_reader(
+            stored.__getitem__, chunks, np.empty((0,) * node.ndim, stored.dtype), place
+        )
+    described = ad.io.sparse_dataset(node)
+    data, indices = (
+        direct_if_plain(own) if isinstance(own, zarr.Array) else hdf5.StoredArray.of(own, place)
+        for own in (node["data"], node["indices"])
+    )
+    by_column = described.format == "csc"
+    shape = described.shape
+    return lazy_compressed(data, indices, node["indptr"][...], shape, place, by_column=by_column)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the warnings about files and formats that the caller did not choose."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=ad.OldFormatWarning)
+        warnings.filterwarnings("ignore", "Consolidated metadata|.* names are not unique")
+        warnings.filterwarnings("ignore", ".*(autosharding|shard.* inference|zarr v2 data)")
+        warnings.filterwarnings("ignore", category=zarr.errors.UnstableSpecificationWarning)
+        yield
+
+
+def _members(group: Any, place: Location) -> dict[str, Any]:
+    return {
+        key: lazy_matrix(group[key], place)
+        if _is_matrix(group[key])
+        else ad.io.read_elem(group[key])
+        for key in group
+    }
+
+
+def _is_matrix(node: Any) -> bool:
+    if hasattr(node, "dtype"):
+        return bool(node.ndim > 1 and node.dtype.kind in "biufc")
+    return "indptr" in node and node.attrs.get("encoding-type") != "dataframe"

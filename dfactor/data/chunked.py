@@ -1,0 +1,103 @@
+"""Dask arrays whose chunks are read from a file, in sizes that suit the memory limit."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise, product
+from math import prod
+from pathlib import Path
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task
+
+from dfactor.engine.cluster import active_backend
+from dfactor.engine.plan import ROW_BYTES
+from dfactor.store import Location
+
+Chunks: TypeAlias = tuple[tuple[int, ...], ...]
+
+SOURCE = "dfactor-source"
+"""The Dask annotation that names the place that a layer reads."""
+
+_CHUNK_BYTES = 2**25
+_CHUNKS_PER_THREAD = 16
+
+
+def chunk_bytes() -> int:
+    """A size that leaves each thread room for its working copies, beside the cache."""
+    backend = active_backend()
+    return max(min(_CHUNK_BYTES, backend.memory // (_CHUNKS_PER_THREAD * backend.threads)), 1)
+
+
+def even(size: int, step: float) -> tuple[int, ...]:
+    """`size` in parts of `step`, of which only the last is shorter."""
+    whole, rest = divmod(size, step := max(int(step), 1))
+    return (step,) * whole + (rest,) * (rest > 0 or not whole)
+
+
+def row_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int] | None = None) -> Chunks:
+    """Whole rows where they fit, in multiples of the `stored` chunks so that none is read twice."""
+    sizes, room = list(stored or [1] * len(shape)), chunk_bytes() / itemsize
+    for axis in reversed(range(len(shape))):
+        sizes[axis] = min(sizes[axis] * max(int(room // prod(sizes)), 1), max(shape[axis], 1))
+    return tuple(map(even, shape, sizes))
+
+
+def from_reader(
+    read: Callable[[tuple[slice, ...]], Any],
+    chunks: Chunks,
+    meta: Any,
+    source: Location,
+    row_bytes: float | None = None,
+) -> da.Array:
+    """Each chunk is ``read(slices)``. Workers call it, so it must hold no open file."""
+    spans = [[slice(*span) for span in pairwise([0, *accumulate(own)])] for own in chunks]
+    calls = [(read, where) for where in product(*spans)]
+    return from_calls(calls, chunks, meta, source, row_bytes)
+
+
+def from_calls(
+    calls: Sequence[tuple[Any, ...]],
+    chunks: Chunks,
+    meta: Any,
+    source: Location | None,
+    row_bytes: float | None = None,
+    needs: Sequence[Any] = (),
+) -> da.Array:
+    """A function and its arguments for each chunk, in C order. They may refer to `needs`."""
+    # By this prefix the engine knows that reading again is cheaper than spilling.
+    name = f"dfactor-read-{uuid4().hex}"
+    keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
+    notes = {SOURCE: source and str(source), ROW_BYTES: row_bytes}
+    layer = MaterializedLayer(
+        {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)},
+        annotations={note: value for note, value in notes.items() if value},
+    )
+    return da.Array(HighLevelGraph.from_collections(name, layer, needs), name, chunks, meta=meta)
+
+
+def declare_row_bytes(array: da.Array, row_bytes: float) -> da.Array:
+    """Tells the engine the size of a sparse array that the caller has just made."""
+    array.dask.layers[array.name].annotations = {ROW_BYTES: row_bytes}
+    return array
+
+
+class Scratch:
+    """A folder for what was costly to parse. It lasts as long as this object, but not a copy of
+    it, and a worker on another machine may not see it: a reader must be able to parse again."""
+
+    def __init__(self) -> None:
+        parent = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+        parent.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix="dfactor-", dir=parent.resolve()))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def append(self, name: str, values: Any) -> None:
+        with Location.of(self.folder).writing(), (self.folder / name).open("ab") as file:
+            file.write(values.tobytes())
