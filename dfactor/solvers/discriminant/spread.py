@@ -1,0 +1,110 @@
+"""The covariance within classes: shrunk, and whitened even where it is singular."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, divide
+from dfactor.ops.classes import ClassMoments
+
+Shrinkage: TypeAlias = float | Literal["auto"] | None
+
+_EPS = float(np.finfo(np.float64).eps)
+_ROUNDING = 1000 * _EPS
+# The variance given to a direction in which the classes differ but no class varies.
+_PERFECT = 1e-6
+_TOL = 1e-3
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Over the `live` features: those that hold values and are not constant."""
+
+    live: Array
+    covariances: list[Array]
+    """Shrunk: that of each class, or one for them all."""
+    amounts: Array
+    """By how much each was shrunk."""
+    scale: Array
+    values: Array
+    vectors: Array
+    """The pooled covariance is S V diag(values) V' S, with S = diag(scale) and V orthonormal.
+    Directions in which no sample differs from another are left out."""
+
+    @classmethod
+    def of(cls, moments: ClassMoments, shrinkage: Shrinkage, eps: float) -> "Spread":
+        """`eps` is the rounding of the data's own values."""
+        shares = moments.counts / moments.counts.sum()
+        mean = shares @ moments.means
+        apart = (moments.means - mean) * np.sqrt(shares)[:, None]
+        within = sum(own.diagonal() for own in moments.scatters) / moments.counts.sum()
+        total = within + (apart**2).sum(axis=0)
+        live = np.flatnonzero(total > (8 * _EPS * mean) ** 2)
+        varies = (within > _ROUNDING * total + (8 * _EPS * mean) ** 2)[live]
+
+        counts = moments.counts.sum(keepdims=True) if moments.pooled else moments.counts
+        covariances, amounts = [], np.zeros(len(counts))
+        for i, (scatter, count) in enumerate(zip(moments.scatters, counts, strict=True)):
+            own = scatter[np.ix_(live, live)] / max(count, 1)
+            own[~varies], own[:, ~varies] = 0, 0
+            freedom = count - (np.count_nonzero(moments.counts) if moments.pooled else 1)
+            amounts[i] = _shrink(own, shrinkage, freedom)
+            covariances.append(own)
+        pooled = sum(own * n for own, n in zip(covariances, counts / counts.sum(), strict=True))
+
+        scale = np.sqrt(np.where(np.diag(pooled) > 0, np.diag(pooled), total[live]))
+        values, vectors = np.linalg.eigh(pooled / scale / scale[:, None])
+        # A feature that is flat within classes was made exactly so, and has no rounding left.
+        energy = varies * (total + mean**2)[live] / scale**2
+        real = values > np.maximum(eps**2 * energy @ vectors**2, _ROUNDING * values.max(initial=0))
+        null = vectors[:, ~real]
+        _, sizes, turns = np.linalg.svd(apart[:, live] / scale @ null, full_matrices=False)
+        floor = max(_PERFECT**2, eps**2 * float((energy @ null**2).sum()))
+        perfect = null @ turns[sizes**2 > floor].T
+        values = np.append(values[real], np.full(perfect.shape[1], _PERFECT))
+        return cls(
+            live, covariances, amounts, scale, values, np.hstack([vectors[:, real], perfect])
+        )
+
+    @property
+    def whitener(self) -> Array:
+        """(live, rank): the pooled covariance of ``x @ whitener`` is the identity."""
+        return np.asarray(self.vectors / np.sqrt(self.values) / self.scale[:, None])
+
+    def survives(self, eps: float) -> bool:
+        """Whether sums taken with this rounding give every variance to a part in a thousand."""
+        if len(self.values) < len(self.live) or self.scale.min(initial=1) < 1e-15:
+            return False
+        smallest = self.values.min(initial=1)
+        if len(self.covariances) > 1:
+            spreads = [(own, np.sqrt(own.diagonal())) for own in self.covariances]
+            correlations = (divide(divide(own, s), s[:, None]) for own, s in spreads)
+            smallest = min(np.linalg.eigvalsh(own).min(initial=1) for own in correlations)
+        return bool(_TOL * smallest > 4 * eps)
+
+
+def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float) -> float:
+    """In place, and by how much. A number moves it towards the mean variance times the identity;
+    "auto" moves it towards its own diagonal, so that units do not matter."""
+    p, target = len(covariance), covariance.diagonal().copy()
+    if shrinkage == "auto":
+        amount = _oracle_approximation(covariance, freedom)
+    else:
+        amount, target = float(shrinkage or 0), np.full(p, target.sum() / max(p, 1))
+    covariance *= 1 - amount
+    covariance[np.diag_indices(p)] += amount * target
+    return amount
+
+
+def _oracle_approximation(covariance: Array, n: float) -> float:
+    """Chen, Wiesel, Eldar and Hero (2010), equation 23, on the correlations.
+
+    Unlike Ledoit and Wolf's estimate it needs no fourth moments, and so no second pass.
+    """
+    spread = np.sqrt(covariance.diagonal().clip(min=0))
+    p = np.count_nonzero(spread)
+    squares = float((divide(divide(covariance, spread), spread[:, None]) ** 2).sum())
+    if p < 2 or squares - p <= _ROUNDING:
+        return 1.0
+    return float(min(((1 - 2 / p) * squares + p**2) / ((n + 1 - 2 / p) * (squares - p) + _EPS), 1))

@@ -1,0 +1,90 @@
+"""Limited-memory BFGS over unmixing matrices, with a backtracking line search."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dfactor.ops.arrays import Array
+from dfactor.solvers.ica.signals import Signals
+
+_TRIES = 10
+_LONGEST = 1.0
+
+
+@dataclass(frozen=True)
+class Point:
+    w: Array
+    loss: float
+    gradient: Array
+    solve: Callable[[Array], Array] | None = None
+    """Applies the inverse of an approximate Hessian, if one is known."""
+
+
+class Objective(Protocol):
+    signals: Signals
+
+    def at(self, w: Array, /) -> Point: ...
+
+    def move(self, w: Array, step: Array, /) -> Array: ...
+
+    def settle(self, point: Point, /) -> Point:
+        """`point`, or the same place under another loss that should be used from here on."""
+
+
+def descend(
+    objective: Objective, w: Array, tol: float, memory: int
+) -> Iterator[tuple[Array, float]]:
+    """Each iterate and its loss, until no entry of the gradient or the next step reaches `tol`.
+
+    With no memory, this is gradient descent with Barzilai and Borwein's step.
+    """
+    point, stride = objective.settle(objective.at(w)), 1.0
+    pairs: deque[tuple[Array, Array]] = deque(maxlen=memory)
+    yield point.w, point.loss
+    while True:
+        step = -_inverse_hessian(point, pairs, stride)
+        if max(np.abs(point.gradient).max(), np.abs(step).max()) < tol:
+            return
+        found = _search(objective, point, step / max(np.abs(step).max() / _LONGEST, 1))
+        if found is None:
+            if not pairs and tol:  # Even the gradient leads nowhere: rounding is all that is left.
+                return
+            pairs.clear()
+        else:
+            step, reached = found
+            change, point = reached.gradient - point.gradient, objective.settle(reached)
+            if point is not reached:
+                pairs.clear()
+            elif (curvature := np.vdot(step, change)) > 0:
+                pairs.append((step, change))
+                stride = float(curvature / np.vdot(change, change))
+            else:
+                stride *= 2
+        yield point.w, point.loss
+
+
+def _inverse_hessian(point: Point, pairs: deque[tuple[Array, Array]], stride: float) -> Array:
+    """Times the gradient, by the two-loop recursion (Nocedal, 1980)."""
+    q, shares = point.gradient, []
+    for step, change in reversed(pairs):
+        shares.append(np.vdot(step, q) / np.vdot(step, change))
+        q = q - shares[-1] * change
+    q = point.solve(q) if point.solve else stride * q
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        q = q + (share - np.vdot(change, q) / np.vdot(step, change)) * step
+    return q
+
+
+def _search(objective: Objective, point: Point, step: Array) -> tuple[Array, Point] | None:
+    noise = objective.signals.eps * abs(point.loss)
+    for _ in range(_TRIES):
+        trial = objective.at(objective.move(point.w, step))
+        # Where the loss cannot show a change, the slope along the step still can.
+        flatter = abs(np.vdot(trial.gradient, step)) < abs(np.vdot(point.gradient, step))
+        if trial.loss < point.loss - noise or (trial.loss <= point.loss + noise and flatter):
+            return step, trial
+        step = step / 2
+    return None

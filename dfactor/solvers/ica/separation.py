@@ -1,0 +1,138 @@
+"""From the data to its sources, by any of the algorithms."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from dfactor.engine import Blocks
+from dfactor.ops.arrays import Array
+from dfactor.ops.contrasts import Contrast
+from dfactor.ops.spectrum import signs
+from dfactor.solvers import pca
+from dfactor.solvers.ica.descent import Objective, descend
+from dfactor.solvers.ica.fixed_point import fixed_point
+from dfactor.solvers.ica.objectives import Likelihood, Negativity, Reconstruction, unit_rows
+from dfactor.solvers.ica.signals import Signals, orthonormal, whitened
+from dfactor.solvers.loop import Outcome, Stop, iterate
+
+Algorithm: TypeAlias = Literal[
+    "picard", "infomax", "fastica", "deflation", "reconstruction", "non-negative"
+]
+
+_MEMORY = 7
+
+
+@dataclass(frozen=True)
+class Problem:
+    components: int | None
+    algorithm: Algorithm
+    contrast: Contrast
+    alpha: float
+    tol: float
+    max_iter: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Separation:
+    """sources = unmixing (x - mean) + source_mean. Features that were left out are NaN."""
+
+    count: int
+    mean: Array
+    unmixing: Array
+    mixing: Array
+    source_mean: Array
+    variances: Array
+    """What each source alone explains."""
+    total: float
+    iterations: int
+    converged: bool
+
+
+def separate(data: Blocks, problem: Problem) -> Separation:
+    found = _principal(data, problem)
+    real = found.squares > 0
+    axes, spreads = found.axes[real], np.sqrt(found.squares[real] / found.count)
+    k = problem.components or len(axes)
+    if not len(axes) or (k > len(axes) and problem.algorithm != "reconstruction"):
+        raise ValueError(
+            f"n_components={problem.components} is more than the data can give: its rank is "
+            f"{len(axes)}, with {found.count} sample(s) and {data.shape[1]} feature(s). Ask for "
+            "fewer, or use algorithm='reconstruction'"
+        )
+    basis, non_negative = axes.T / spreads, problem.algorithm == "non-negative"
+    offset = np.nan_to_num(found.mean) @ np.nan_to_num(basis) * non_negative
+    sample, signals = whitened(data, found.mean, basis, offset, problem.seed)
+
+    # Drawn among the features, because rounding can turn axes of equal variance any way.
+    noise = np.random.default_rng(problem.seed).standard_normal((k, data.shape[1]))
+    w = orthonormal(noise @ np.nan_to_num(axes.T))
+    if non_negative:
+        w *= np.where(w @ offset < 0, -1, 1)[:, None]
+    if sample is not None:
+        # The sample's own error is larger than this, so more would be wasted.
+        w = _solve(sample, w, problem, max(problem.tol, 1e-3), lambda _: None).model
+        w = w @ sample.correction @ np.linalg.inv(signals.correction)
+    quantity = "change" if problem.algorithm in ("fastica", "deflation") else "loss"
+    outcome = _solve(signals, w, problem, problem.tol, partial(data.report, quantity=quantity))
+
+    # Unit variance with n - 1 degrees of freedom, like the scores of a whitened PCA.
+    w = unit_rows(outcome.model) @ signals.correction * np.sqrt(1 - 1 / found.count)
+    mixing = axes.T * spreads @ np.linalg.pinv(w)
+    variances = np.nansum(mixing**2, axis=0)
+    order = np.argsort(-variances, kind="stable")
+    flips = np.ones(k) if non_negative else signs(np.nan_to_num(mixing.T))
+    w, mixing = (w * flips[:, None])[order], (mixing * flips)[:, order]
+    return Separation(
+        found.count,
+        found.mean,
+        w @ basis.T,
+        mixing,
+        w @ offset,
+        variances[order],
+        found.total / (found.count - 1),
+        len(outcome.losses),
+        outcome.converged,
+    )
+
+
+def _principal(data: Blocks, problem: Problem) -> pca.Components:
+    n, p = data.shape
+    if n < 2:
+        raise ValueError("ICA needs at least 2 samples to centre, but the data has 1 sample")
+    count = problem.components if (problem.components or p) < min(n, p) else None
+    own = pca.Problem(count, seed=problem.seed)
+    if pca.choose_solver(data, own, can_transpose=False) == "randomized":
+        return pca.randomized(data, own)
+    data.require(8 * p**2, f"a {p} x {p} covariance", "Ask for fewer components")
+    moments, survey = pca.moments_of(data)
+    survey.require_complete(data.run.method)
+    return pca.covariance(data, own, moments, survey)
+
+
+def _solve(
+    signals: Signals, w: Array, problem: Problem, tol: float, report: Callable[[float], None]
+) -> Outcome[Array]:
+    def follow(steps: Iterator[tuple[Array, float]]) -> Outcome[Array]:
+        return iterate(steps, Stop(0, problem.max_iter), report)
+
+    if problem.algorithm == "fastica":
+        return follow(fixed_point(signals, w, problem.contrast, tol, w[:0]))
+    if problem.algorithm == "deflation":
+        rows, outcomes = w[:0], []
+        for start in w:
+            outcomes.append(follow(fixed_point(signals, start[None], problem.contrast, tol, rows)))
+            rows = np.vstack([rows, outcomes[-1].model])
+        longest = max((own.losses for own in outcomes), key=len)
+        return Outcome(rows, longest, all(own.converged for own in outcomes))
+    objective: Objective
+    if problem.algorithm == "reconstruction":
+        objective, w = Reconstruction(signals, problem.alpha), unit_rows(w)
+    elif problem.algorithm == "non-negative":
+        objective, w = Negativity(signals), orthonormal(w)
+    else:
+        objective = Likelihood(signals, np.zeros(len(w), bool), problem.algorithm == "picard")
+    return follow(descend(objective, w, tol, 0 if problem.algorithm == "infomax" else _MEMORY))

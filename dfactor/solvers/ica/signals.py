@@ -1,0 +1,100 @@
+"""Whitened data, as the algorithms see it: a source of means of non-linear functions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, spread
+from dfactor.ops.arrays import Array, tiles
+from dfactor.ops.cells import row_energy
+from dfactor.ops.contrasts import Contrast, Sums, contrast_sums
+from dfactor.ops.moments import Moments
+from dfactor.ops.sampling import Sample
+from dfactor.solvers.projection import centred_times, complete_rows
+
+_SAMPLE_ROWS = 2**14
+_ROWS_PER_SOURCE = 400
+_SHARE_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class Signals:
+    """z = correction @ stored row, whose covariance is the identity to within rounding."""
+
+    sums: Callable[[Array, Contrast], Sums]
+    count: float
+    correction: Array
+    eps: float
+
+    def means(self, w: Array, contrast: Contrast) -> Sums:
+        found, n = self.sums(w @ self.correction, contrast), self.count
+        return Sums(found.value / n, found.slope / n, found.cross @ self.correction / n)
+
+
+def whitened(
+    data: Blocks, centre: Array, basis: Array, offset: Array, seed: int
+) -> tuple[Signals | None, Signals]:
+    """One pass, which caches ``(x - centre) @ basis + offset``.
+
+    Returns a sample to start on, if the data is larger than one, and all the data.
+    """
+    k = basis.shape[1]
+    size = int(min(max(_SAMPLE_ROWS, _ROWS_PER_SOURCE * k), data.memory / 256 / k))
+    model = {"centre": np.nan_to_num(centre), "basis": np.nan_to_num(basis), "offset": offset}
+    white = data.derive(partial(_whiten, used=~np.isnan(centre), **model), k)
+    moments, sample = white.reduce("whiten", _survey, offset, max(size, 4 * k), seed)
+
+    eps, n = float(np.finfo(data.dtype).eps), moments.count
+    everything = Signals(partial(_in_pass, white), n, inverse_root(moments.scatter / n), eps)
+    if not sample.threshold:
+        return None, replace(everything, sums=partial(_in_memory, sample.x, None))
+    weights = sample.weights / sample.weights.sum()
+    rows = (sample.x - moments.mean) * np.sqrt(weights)[:, None]
+    sums = partial(_in_memory, sample.x, weights.astype(data.dtype))
+    return Signals(sums, 1, inverse_root(rows.T @ rows), eps), everything
+
+
+def inverse_root(covariance: Array) -> Array:
+    values, vectors = np.linalg.eigh(covariance)
+    return np.asarray(vectors / np.sqrt(values) @ vectors.T)
+
+
+def orthonormal(w: Array) -> Array:
+    """The nearest matrix with orthonormal rows, or columns if it is tall."""
+    left, _, right = np.linalg.svd(w, full_matrices=False)
+    return np.asarray(left @ right)
+
+
+def _whiten(block: Block, used: Array, centre: Array, basis: Array, offset: Array) -> Block:
+    x, observed = complete_rows(block, used)
+    z = centred_times(x, centre, basis)
+    z = np.ascontiguousarray(z + offset if offset.any() else z, x.dtype)
+    return replace(block, arrays=(z,), kept=None if observed.all() else block.index[observed])
+
+
+def _survey(block: Block, offset: Array, size: int, seed: int) -> tuple[Moments, Sample]:
+    """Large rows are drawn more often, so that a source of rare spikes is in the sample."""
+    z = block.x
+    mass = row_energy(z - offset if offset.any() else z)[0] + z.shape[1]
+    return Moments.of(z), Sample.draw(z, block.index, mass, size, seed)
+
+
+def _in_pass(white: Blocks, w: Array, contrast: Contrast) -> Sums:
+    return white.reduce("sources", _of_block, w, contrast)
+
+
+def _of_block(block: Block, w: Array, contrast: Contrast) -> Sums:
+    return contrast_sums(block.x, None, w, contrast)
+
+
+def _in_memory(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> Sums:
+    height = max(_SHARE_CELLS // len(w), 1024)
+    parts = list(tiles(z, height))
+    shares = [None] * len(parts) if weights is None else tiles(weights, height)
+    first, *others = spread(
+        lambda own: contrast_sums(own[0], own[1], w, contrast),
+        list(zip(parts, shares, strict=True)),
+    )
+    return sum(others, first)
