@@ -1,0 +1,1 @@
+"""Factorization from comparisons: the sums of records become a weight and a target per cell."""
