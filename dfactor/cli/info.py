@@ -6,6 +6,9 @@ import click
 
 import dfactor
 from dfactor.cli.shared import name_option
+from dfactor.data.annotated import is_anndata
+from dfactor.data.matching import some
+from dfactor.engine.plan import holds_sparse
 from dfactor.store import kind_of
 
 
@@ -13,11 +16,23 @@ from dfactor.store import kind_of
 @click.argument("path")
 @name_option
 def info(path: str, name: str | None) -> None:
-    """Describe the saved model or the store at PATH."""
+    """Describe the saved model or the data at PATH."""
     if kind_of(path) == "model" and name is None:
         click.echo(_describe(dfactor.load(path)))
     else:
-        click.echo(repr(dfactor.open(path, name)))
+        data = dfactor.open(path, name)
+        click.echo(_describe_anndata(data) if is_anndata(data) else repr(data))
+
+
+def _describe_anndata(adata: Any) -> str:
+    lines = [repr(adata)]
+    if adata.raw is not None:
+        lines.append(f"    raw: {adata.raw.n_vars} genes")
+    if adata.X is not None:
+        layout = adata.X._meta.format.upper() if holds_sparse(adata.X) else "dense"
+        lines.append(f"    X: {layout} {adata.X.dtype}")
+    names = f"    obs_names: {some(adata.obs_names)}", f"    var_names: {some(adata.var_names)}"
+    return "\n".join([*lines, *names])
 
 
 def _describe(model: Any) -> str:

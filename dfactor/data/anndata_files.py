@@ -21,8 +21,14 @@ MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp")
 """The groups of an AnnData that hold matrices."""
 
 
-def open_anndata(root: Any, place: Location) -> Any:
-    """`root` is a Zarr group or an open HDF5 file, which the result does not keep."""
+def open_anndata(place: Location) -> Any:
+    if place.is_zarr():
+        return _read(zarr.open_group(place.store(), mode="r"), place)
+    with hdf5.reading(place) as file:
+        return _read(file, place)
+
+
+def _read(root: Any, place: Location) -> Any:
     for needed in ("obs", "var"):
         if needed not in root:
             raise ValueError(f"{place} is an AnnData that was never finished: it has no {needed}")

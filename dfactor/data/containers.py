@@ -160,6 +160,10 @@ def _sample_dims(
         if features and features.dims and set(features.dims) <= set(data.dims):
             return tuple(d for d in largest.dims if d not in features.dims)
         return largest.dims[:1]
+    return named_dims(data, dim)
+
+
+def named_dims(data: xr.DataArray | xr.Dataset, dim: Dims) -> tuple[Hashable, ...]:
     dims = tuple(dim) if isinstance(dim, list | tuple) else (dim,)
     if not dims or len(set(dims)) < len(dims) or not set(dims) <= set(data.dims):
         raise ValueError(f"dim={dim!r} must name one or more of the dims {tuple(data.dims)}")

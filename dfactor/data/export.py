@@ -20,7 +20,7 @@ from fsspec.utils import infer_compression
 
 from dfactor.data.containers import is_dask_frame
 from dfactor.data.labels import COMPONENT, ROW, default_dims
-from dfactor.data.zarr_chunks import read_directly
+from dfactor.data.zarr_chunks import sources_of
 from dfactor.engine.cluster import active_backend
 from dfactor.ops.arrays import as_rows, dense
 from dfactor.store import Location, PathLike
@@ -53,7 +53,8 @@ def export(
     inputs : list of str
         Places that the file may never replace or land in.
     """
-    target = check_table_target(path, overwrite=overwrite, inputs=[*inputs, *_sources(data)])
+    sources = sources_of(*(data.values() if isinstance(data, xr.Dataset) else [data]))
+    target = check_table_target(path, overwrite=overwrite, inputs=[*inputs, *sources])
     frames = map(_with_index_as_columns, _frames(data))
     first = next(frames, None)
     if first is None:
@@ -109,12 +110,6 @@ def _suffix(place: Location) -> str:
     name = place.path.lower()
     suffix = PurePosixPath(name.removesuffix(".gz")).suffix
     return suffix if suffix in _SEPARATORS else PurePosixPath(name).suffix
-
-
-def _sources(data: Any) -> list[str]:
-    arrays = data.values() if isinstance(data, xr.Dataset) else [data]
-    arrays = [array.data if isinstance(array, xr.DataArray) else array for array in arrays]
-    return [place for a in arrays if isinstance(a, da.Array) for place in read_directly(a)[1]]
 
 
 def _frames(data: Any) -> Iterator[pd.DataFrame]:

@@ -10,9 +10,9 @@ from dfactor.data.annotated import is_anndata
 from dfactor.data.zarr_stores import open_zarr
 from dfactor.store import Location
 
-_Format: TypeAlias = Literal["Zarr", "HDF5", "NetCDF", "NumPy", "Parquet", "10x", "text"]
+Format: TypeAlias = Literal["Zarr", "AnnData", "HDF5", "NetCDF", "NumPy", "Parquet", "10x", "text"]
 
-_MAGIC: dict[bytes, _Format] = {
+_MAGIC: dict[bytes, Format] = {
     b"\x89HDF": "HDF5",
     b"CDF\x01": "NetCDF",
     b"CDF\x02": "NetCDF",
@@ -56,7 +56,7 @@ def open(
     if is_anndata(path):
         return _layer(path, name)
     place = Location.of(path)
-    kind = _format_of(place)
+    kind = format_of(place)
     labels = [labels] if isinstance(labels, str) else labels
     given = {"name": name, "labels": labels, "separator": separator}
     given |= {"decimal": decimal, "header": header}  # type: ignore[dict-item]
@@ -66,14 +66,14 @@ def open(
             raise ValueError(f"{place} is {kind} data, for which {option}= has no meaning")
     # Each reader is imported here: some are slow to load, and some need an extra.
     if kind == "Zarr":
-        return _open_zarr(place, name)
-    if kind == "HDF5":
-        return _open_hdf5(place, name)
-    if kind == "10x":
+        return open_zarr(place, name)
+    if kind in ("AnnData", "10x"):
         _require("omics", "anndata", place)
-        from dfactor.data.tenx import open_folder
+        from dfactor.data import anndata_files, tenx
 
-        return open_folder(place, name)
+        if kind == "10x":
+            return tenx.open_10x(place, name)
+        return _layer(anndata_files.open_anndata(place), name)
     if kind == "text":
         from dfactor.data.text import open_table
         from dfactor.data.text_matrix import text_matrix
@@ -84,20 +84,25 @@ def open(
 
     if kind == "Parquet":
         return array_files.open_parquet(place, labels)
+    if kind == "HDF5":
+        _require("netcdf", "h5netcdf", place)
+        return array_files.open_netcdf(place, name, "h5netcdf")
     if kind == "NetCDF":
         return array_files.open_netcdf(place, name, "scipy")
     return array_files.open_npy(place)
 
 
-def _format_of(place: Location) -> _Format:
+def format_of(place: Location) -> Format:
     if place.is_zarr():
-        return "Zarr"
+        encoding = zarr.open(place.store(), mode="r").attrs.get("encoding-type")
+        return "AnnData" if encoding == "anndata" else "Zarr"
     if not place.exists():
         raise FileNotFoundError(f"There is nothing at {place}")
     if place.path.endswith(_MATRIX_MARKET):
         return "10x"
     if place.fs.isfile(place.path):
-        return _MAGIC.get(place.fs.cat_file(place.path, 0, 4), "text")
+        kind = _MAGIC.get(place.fs.cat_file(place.path, 0, 4), "text")
+        return _format_of_hdf5(place) if kind == "HDF5" else kind
     if any(name.endswith(_MATRIX_MARKET) for name in place.fs.ls(place.path, detail=False)):
         return "10x"
     if any(name.endswith(".parquet") for name in place.files()):
@@ -105,33 +110,14 @@ def _format_of(place: Location) -> _Format:
     raise ValueError(f"{place} is not a Zarr store, a 10x folder or a folder of Parquet files")
 
 
-def _open_zarr(place: Location, name: str | None) -> Any:
-    root = zarr.open(place.store(), mode="r")
-    if root.attrs.get("encoding-type") != "anndata":
-        return open_zarr(place, name)
-    _require("omics", "anndata", place)
-    from dfactor.data.anndata_files import open_anndata
-
-    return _layer(open_anndata(root, place), name)
-
-
-def _open_hdf5(place: Location, name: str | None) -> Any:
+def _format_of_hdf5(place: Location) -> Format:
     _require("netcdf" if place.path.endswith(".nc") else "omics", "h5py", place)
-    from dfactor.data import array_files, hdf5
+    from dfactor.data import hdf5
 
     with hdf5.reading(place) as file:
         if file.attrs.get("encoding-type") == "anndata" or place.path.lower().endswith(".h5ad"):
-            _require("omics", "anndata", place)
-            from dfactor.data.anndata_files import open_anndata
-
-            return _layer(open_anndata(file, place), name)
-        if groups := [key for key in file if f"{key}/barcodes" in file]:
-            _require("omics", "anndata", place)
-            from dfactor.data.tenx import open_h5
-
-            return open_h5(file, groups, place, name)
-    _require("netcdf", "h5netcdf", place)
-    return array_files.open_netcdf(place, name, "h5netcdf")
+            return "AnnData"
+        return "10x" if any(f"{key}/barcodes" in file for key in file) else "HDF5"
 
 
 def _layer(adata: Any, name: str | None) -> Any:

@@ -15,10 +15,12 @@ import scipy.sparse as sp
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from dfactor.data.chunked import chunk_bytes, even, from_calls
+from dfactor.data.chunked import chunk_bytes, even, from_calls, row_chunks
 from dfactor.engine.plan import holds_sparse, row_bytes
 from dfactor.engine.spill import Spilled
 from dfactor.ops.arrays import Rows, csr, join, row_range
+
+_STRIPE_CHUNKS = 2
 
 
 def is_in_columns(array: Any) -> bool:
@@ -38,6 +40,19 @@ def in_rows(array: da.Array) -> da.Array:
     meta = sp.csr_array((0, 0), dtype=array.dtype) if holds_sparse(array) else array._meta
     chunks = heights, (array.shape[1],)
     return from_calls(calls, chunks, meta, None, row_bytes(array), [bands])
+
+
+def well_chunked(values: Any) -> da.Array:
+    """A dense array in even chunks, of whole rows unless that would take too much memory."""
+    chunks = row_chunks(values.shape, values.dtype.itemsize)
+    if not isinstance(values, da.Array):
+        return da.from_array(values, chunks, name=False)  # type: ignore[no-any-return]
+    stripe = values.nbytes * values.chunksize[0] / values.shape[0]
+    if values.npartitions == values.numblocks[0] or stripe <= _STRIPE_CHUNKS * chunk_bytes():
+        return values.rechunk(chunks)
+    if is_in_columns(values):
+        return in_rows(values)
+    return values.rechunk(row_chunks(values.shape, values.dtype.itemsize, values.chunksize))
 
 
 def row_pieces(array: da.Array) -> Iterator[Rows]:

@@ -14,10 +14,10 @@ import pandas as pd
 import scipy.io
 import scipy.sparse as sp
 
+from dfactor.data import hdf5
 from dfactor.data.anndata_files import quietly
 from dfactor.data.chunked import Scratch, chunk_bytes, declare_row_bytes, even, from_reader
 from dfactor.data.compressed import lazy_compressed
-from dfactor.data.hdf5 import StoredArray
 from dfactor.data.text import reading
 from dfactor.engine.plan import row_bytes
 from dfactor.ops.arrays import Array, Rows
@@ -35,8 +35,17 @@ _COLUMNS = {
 }
 
 
-def open_h5(file: Any, groups: list[str], place: Location, name: str | None) -> Any:
-    """Cell Ranger 2 wrote one of the `groups` for each genome; then `name` picks it."""
+def open_10x(place: Location, name: str | None) -> Any:
+    """`name` is a feature type, or "all". By default, gene expression if there is any."""
+    if place.fs.isfile(place.path) and "matrix.mtx" not in place.path.rpartition("/")[2]:
+        with hdf5.reading(place) as file:
+            return _open_h5(file, place, name)
+    return _open_folder(place, name)
+
+
+def _open_h5(file: Any, place: Location, name: str | None) -> Any:
+    """Cell Ranger 2 wrote a group for each genome; then `name` picks that."""
+    groups = [key for key in file if f"{key}/barcodes" in file]
     if groups != ["matrix"]:
         if name not in groups and (name or len(groups) > 1):
             raise ValueError(f"{place} has the genomes {groups}. Choose one with name=")
@@ -49,13 +58,13 @@ def open_h5(file: Any, groups: list[str], place: Location, name: str | None) -> 
         if key in group
     }
     genes, cells = map(int, group["shape"])
-    data, indices = (StoredArray.of(group[key], place) for key in ("data", "indices"))
+    data, indices = (hdf5.StoredArray.of(group[key], place) for key in ("data", "indices"))
     # Stored as CSC of genes by cells, which is CSR of cells by genes.
     x = lazy_compressed(data, indices, group["indptr"][...], (cells, genes), place, dtype="f4")
     return _annotated(x, group["barcodes"].asstr("utf-8")[...], pd.DataFrame(var), place, name)
 
 
-def open_folder(place: Location, name: str | None) -> Any:
+def _open_folder(place: Location, name: str | None) -> Any:
     """`place` is the folder, or its matrix if several with different prefixes share it."""
     if not place.fs.isfile(place.path):
         found = [path.rpartition("/")[2] for path in place.fs.ls(place.path, detail=False)]

@@ -119,6 +119,12 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
 
 
+def sources_of(*arrays: Any) -> list[str]:
+    """The places that any of these arrays, labelled or not, are still to be read from."""
+    bare = (own.data if hasattr(own, "dims") and own.chunks else own for own in arrays)
+    return [place for own in bare if isinstance(own, da.Array) for place in read_directly(own)[1]]
+
+
 def location_of(array: zarr.Array[Any] | zarr.Group) -> Location | None:
     store = array.store
     if isinstance(store, LocalStore):

@@ -1,0 +1,129 @@
+"""Puts a model's results into an AnnData, under the names that scanpy looks for."""
+
+from typing import Any
+
+import numpy as np
+
+from dfactor.data import opening
+from dfactor.data.annotated import CELL, axes_of, is_anndata
+from dfactor.data.labels import COMPONENT, FEATURE, Axis
+from dfactor.data.selection import locate
+from dfactor.models import METHODS
+from dfactor.models.base import Decomposition
+from dfactor.models.parameters import plain
+from dfactor.ops.arrays import Array
+from dfactor.store import Location
+
+_SCANPY_NAMES = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
+
+
+def write_back(
+    model: Decomposition,
+    target: Any,
+    *,
+    key: str | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Score the cells of an AnnData, and add the scores and the model's results to it.
+
+    They become ``obsm["X_<key>"]``, ``varm["<key>_components"]`` (``varm["PCs"]`` for the key
+    "pca") and ``uns[key]``. Genes that the model left out have loadings of zero. In a file, either
+    all three are added or none, and nothing else is rewritten.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Any that has ``transform``.
+    target : AnnData, or the path of an AnnData Zarr store or h5ad file
+        An AnnData is changed in memory only, even if it was opened from a file.
+    key : str, optional
+        By default the method's name, such as "pca" or "nmf".
+    name : str, optional
+        The layer to score, or ``"raw"``; by default X.
+    overwrite : bool
+        Replace results of the same names.
+
+    Examples
+    --------
+    >>> import anndata, dfactor
+    >>> adata = anndata.AnnData(np.random.default_rng(0).poisson(2.0, (60, 30)))
+    >>> write_back(dfactor.PCA(5).fit(adata), adata)
+    >>> adata.obsm["X_pca"].shape, adata.varm["PCs"].shape, len(adata.uns["pca"]["variance"])
+    ((60, 5), (30, 5), 5)
+    """
+    if not isinstance(model, Decomposition):
+        raise ValueError(f"write_back needs a model that gives scores, not {type(model).__name__}")
+    if CELL in model.learned.axes[FEATURE].dims:
+        raise ValueError("write_back needs a model whose samples are cells, not genes")
+    names = {method.class_name: own for own, method in METHODS.items()}
+    key = names.get(type(model).__name__, type(model).__name__.lower()) if key is None else key
+    if not key or key.startswith(".") or {"/", "\\"} & set(key) or key == "zarr.json":
+        raise ValueError(f"key={key!r} must be a plain name, without a slash")
+    place = None if is_anndata(target) else Location.of(target)
+    if place and opening.format_of(place) != "AnnData":
+        raise ValueError(f"{place} is not an AnnData. Make one of it with dfactor convert")
+    adata = opening.open(target)
+    slots = [("obsm", f"X_{key}"), ("uns", key)]
+    if _has_loadings(model):
+        slots.append(("varm", "PCs" if key == "pca" else f"{key}_components"))
+    taken = [f"{group}[{own!r}]" for group, own in slots if own in getattr(adata, group)]
+    if taken and not overwrite:
+        raise FileExistsError(
+            f"The AnnData already has {', '.join(taken)}. Choose another key=, or pass "
+            "overwrite=True (--key or --overwrite in the shell)"
+        )
+    scored = opening.open(adata, name)
+    values = [np.asarray(model.transform(scored)), _summary(model)]
+    if _has_loadings(model):
+        values.append(_loadings(model, axes_of(scored)[1], axes_of(adata)[1]))
+    _add(dict(zip(slots, values, strict=True)), adata, place)
+
+
+def _add(elements: dict[tuple[str, str], Any], adata: Any, place: Location | None) -> None:
+    from dfactor.data.anndata_writing import add_to_h5ad, add_to_zarr
+
+    if place is None:
+        for (group, key), value in elements.items():
+            getattr(adata, group)[key] = value
+    else:
+        (add_to_zarr if place.is_zarr() else add_to_h5ad)(place, elements)
+
+
+def _has_loadings(model: Decomposition) -> bool:
+    return any({*dims} == {COMPONENT, FEATURE} for dims, _ in _results(model).values())
+
+
+def _results(model: Decomposition) -> dict[str, tuple[tuple[str, ...], Any]]:
+    values = vars(model.learned.values)
+    return {
+        name[:-1]: (fitted.dims, values[name])
+        for name, fitted in model.declared().items()
+        if name.endswith("_") and values[name] is not None
+    }
+
+
+def _loadings(model: Decomposition, scored: Axis, genes: Axis) -> Array:
+    """A row for each of `genes`. `scored` are those of the layer, which for ``raw`` are others."""
+    recipe, found = model.recipe, np.nan_to_num(model.loadings().T)
+    features = model.learned.axes[FEATURE] if recipe is None else recipe.features
+    places = locate(features, scored, np.zeros(features.size, bool))
+    loadings = np.zeros((scored.size + 1, found.shape[1]), found.dtype)  # Row -1 stays zero.
+    loadings[places if recipe is None else places[recipe.kept]] = found
+    if scored.index.equals(genes.index):
+        return loadings[:-1]
+    return np.asarray(loadings[locate(genes, scored, np.zeros(genes.size, bool))])
+
+
+def _summary(model: Decomposition) -> dict[str, Any]:
+    """The parameters, and the results that are one value for the model or for each component."""
+    given = {name: plain(value) for name, value in model.get_params().items()}
+    params = {name: v for name, v in given.items() if isinstance(v, str | int | float)}
+    if "center" in params:
+        params["zero_center"] = params.pop("center")
+    results = {
+        _SCANPY_NAMES.get(name, name): np.array(value) if dims else value
+        for name, (dims, value) in _results(model).items()
+        if dims == (COMPONENT,) or np.isscalar(value)
+    }
+    return {"params": params | {"method": type(model).__name__}, **results}
