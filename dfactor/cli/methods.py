@@ -1,6 +1,7 @@
 """Builds a subcommand for each estimator, from its parameters and its docstring."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -69,12 +70,15 @@ def _take_parameters(owner: Any, given: dict[str, Any], prefix: str = "") -> dic
         if (key := prefix + name.lower()) in given:
             text = given.pop(key)
             value = None if text in ("none", "None") else text
+            if isinstance(value, str) and value.startswith("{"):
+                value = json.loads(value)
             parameters[name] = check_parameter(owner, name, value, strict=False)
     return parameters
 
 
 def _model_options(estimator: Any, prefix: str = "") -> list[Any]:
-    helps, options = _documented(estimator), []
+    helps = {n: text for own in estimator.__mro__[::-1] for n, text in _documented(own).items()}
+    options = []
     parameters = dict(inspect.signature(estimator).parameters)
     last = preprocess_options() if parameters.pop(_PREPROCESS, None) else []
     for name, parameter in parameters.items():

@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 
 from dfactor.data.containers import Dims, as_matrix, without_component_dim
+from dfactor.data.joining import as_joined
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, label
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
@@ -70,6 +71,13 @@ class Fitted:
         if value is None or not self.dims:
             return value
         return label(value, learned.axes_of(value, self.dims), learned.container)
+
+
+def _read(X: Any, dim: Dims, features: Axis | None = None) -> Matrix:
+    # SciPy's DOK format is a dict too.
+    return without_component_dim(
+        as_joined(X, dim) if type(X) is dict else as_matrix(X, dim, features)
+    )
 
 
 def _in_memory(axis: Axis) -> Axis:
@@ -172,6 +180,13 @@ class MatrixEstimator(Estimator):
             raise AttributeError("The features that this model was fitted on have no names")
         return np.asarray(names, object)
 
+    def named_features(self) -> Axis:
+        """The model's features. Unlabelled ones that were chosen go by their place in the input."""
+        features, recipe = self.learned.axes[FEATURE], self.recipe
+        if recipe is None or features.container != "array":
+            return features
+        return Axis.of_index(pd.Index(np.flatnonzero(recipe.kept)), FEATURE)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -182,7 +197,7 @@ class MatrixEstimator(Estimator):
         check_parameters(self)
         if isinstance(X, Matrix):
             return X
-        matrix = without_component_dim(as_matrix(X, dim))
+        matrix = _read(X, dim)
         if self.preprocess is None:
             return matrix
         with self._running(matrix) as run:
@@ -191,7 +206,7 @@ class MatrixEstimator(Estimator):
     def _new_data(self, X: Any, dim: Dims) -> Matrix:
         """`X` with the model's features, in the model's order, and preprocessed as in the fit."""
         recipe, features = self.recipe, self._features_in()
-        matrix = without_component_dim(as_matrix(X, dim, features))
+        matrix = _read(X, dim, features)
         unlabelled = "array" in (features.container, matrix.features.container)
         if unlabelled and matrix.shape[1] != features.size:
             raise ValueError(
@@ -258,10 +273,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         DataFrame
             Indexed by ``component`` and ``rank``, with the feature's labels and its ``loading``.
         """
-        features, recipe = self.learned.axes[FEATURE], self.recipe
-        if recipe and features.container == "array":
-            features = Axis.of_index(pd.Index(np.flatnonzero(recipe.kept)), FEATURE)
-        return top_features(self.loadings(), features, n, distinctive)
+        return top_features(self.loadings(), self.named_features(), n, distinctive)
 
     def loadings(self) -> Array:
         """The components as a plain array, (n_components, n_features)."""

@@ -1,0 +1,136 @@
+"""Many fits of squared-loss NMF to the same data, which share one sample and every pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from dfactor.engine import Blocks, spread
+from dfactor.ops.arrays import Array, divide
+from dfactor.solvers.loop import Stop
+from dfactor.solvers.nmf.hals import Descent, Query
+from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.sample import SampleProblem
+from dfactor.solvers.nmf.squared import _first_pass, _rescaled, _sample_size, _sums, working_unit
+from dfactor.solvers.screening import Survey
+
+_SAMPLE_ITERATIONS = 500
+_MATCHING_ROUNDS = 10
+_NEIGHBOURS = 0.3
+_ALIKE = 0.05
+"""The cosine distance within which two components are taken for the same."""
+
+
+class _OneThread(SampleProblem):
+    """The threads each take whole restarts, which shares out the updates of H as well."""
+
+    def evaluate(self, queries: list[Query]) -> list[Sums]:
+        return [query.sums(self.x, self.scale) for query in queries]
+
+
+@dataclass(frozen=True)
+class Restarts:
+    data: Blocks
+    """Without NaN, and divided by `unit`."""
+    sample: SampleProblem
+    whole: bool
+    """Whether the sample is all the data."""
+    survey: Survey
+    unit: float
+    stop: Stop
+    seed: int
+
+    @classmethod
+    def open(cls, data: Blocks, k: int, stop: Stop, seed: int) -> "Restarts":
+        """One pass, which checks the data and draws a sample that can bear `k` components."""
+        survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k), seed)
+        survey.require_complete(data.run.method)
+        if not survey.energy:
+            raise ValueError("Every value of the data is zero, so it has no components")
+        unit = working_unit(survey.energy / survey.rows / survey.present.sum())
+        objective, data = Objective(survey.energy / unit**2), survey.cleaned(data)
+        if unit != 1:
+            data = data.through(partial(_rescaled, unit=unit))
+        small = _OneThread(sample.x / unit if unit != 1 else sample.x, sample.weights, objective)
+        stop = replace(stop, noise=1e-14 * objective.energy)
+        return cls(data, small, not sample.threshold, survey, unit, stop, seed)
+
+    def on_sample(self, k: int, count: int) -> tuple[list[Descent], int]:
+        """`count` random starts, each at its optimum on the sample; and the most iterations."""
+        limit = self.stop.max_iter if self.whole else _SAMPLE_ITERATIONS
+        stop = replace(self.stop, max_iter=limit, patience=3)
+
+        def fit(number: int) -> tuple[Descent, int]:
+            start = self.sample.random_start(k, np.random.default_rng([self.seed, k, number]))
+            outcome = self.sample.search(start, stop)
+            return outcome.model, len(outcome.losses)
+
+        descents, iterations = zip(*spread(fit, range(count)), strict=True)
+        return list(descents), max(iterations)
+
+    def on_all_rows(self, rough: Sequence[Descent]) -> tuple[list[Descent], int]:
+        """Go on with passes over all rows, and count them. A start leaves once it has converged."""
+        if self.whole:
+            return list(rough), 0
+        descents = [self.descent_from(own.best, own.dtype) for own in rough]
+        moving: dict[Descent, list[float]] = {descent: [] for descent in descents}
+        passes = 0
+        while moving and passes < self.stop.max_iter:
+            passes += 1
+            found = self.evaluate([descent.ask() for descent in moving])
+            for (descent, losses), sums in zip(moving.items(), found, strict=True):
+                if descent.tell(sums):
+                    losses.append(descent.loss)
+            self.data.report(min(descent.loss for descent in descents) * self.unit**2)
+            moving = {d: losses for d, losses in moving.items() if not self.stop.reached(losses)}
+        return descents, passes
+
+    def descent_from(self, start: Factor, dtype: np.dtype) -> Descent:
+        return Descent(start, Objective(self.survey.energy / self.unit**2), dtype)
+
+    def evaluate(self, queries: list[Query]) -> Sequence[Sums]:
+        if self.whole:
+            return self.sample.evaluate(queries)
+        return self.data.reduce("restarts", _sums, queries)
+
+
+def consensus(descents: Sequence[Descent]) -> tuple[Array, Array]:
+    """The median of each group of like components, and how well the restarts agree on it.
+
+    The median and its filter follow Kotliar et al. (2019). Here each restart gives each group
+    exactly one component, by the assignment that is closest to the medians so far.
+    """
+    members = np.stack([descent.best.h for descent in descents])
+    centres = best = members[np.argmin([descent.error for descent in descents])].copy()
+    for number in range(_MATCHING_ROUNDS):
+        orders = [linear_sum_assignment(centres @ h.T, maximize=True)[1] for h in members]
+        if number and (np.diff(orders) == 1).all():
+            break
+        for h, order in zip(members, orders, strict=True):
+            h[:] = h[order]
+        medians = Factor.of(np.stack([_median(group) for group in members.swapaxes(0, 1)])).h
+        centres = np.where(medians.any(axis=1, keepdims=True), medians, best)
+    return centres, silhouettes(members)
+
+
+def _median(group: Array) -> Array:
+    """Without the outliers: those far from the member that has the nearest neighbours."""
+    distances = 1 - group @ group.T
+    nearest = np.sort(distances, axis=1)[:, 1 : 2 + int(_NEIGHBOURS * len(group))]
+    own = distances[nearest.mean(axis=1).argmin()]
+    return np.asarray(np.median(group[own <= max(np.quantile(own, _NEIGHBOURS), _ALIKE)], axis=0))
+
+
+def silhouettes(members: Array) -> Array:
+    """The mean silhouette of each group, by cosine distance (Rousseeuw, 1987).
+
+    `members` is (restarts, groups, features), with rows of unit length.
+    """
+    count, k, _ = members.shape
+    likeness = members @ members.sum(axis=0).T
+    own = np.einsum("rii->ri", likeness) - np.einsum("rij,rij->ri", members, members)
+    within = np.maximum(1 - own / (count - 1), 0)
+    between = np.maximum(1 - (likeness * (1 - np.eye(k))).max(axis=2) / count, 0)
+    return np.asarray(divide(between - within, np.maximum(between, within)).mean(axis=0))
