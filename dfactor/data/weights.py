@@ -20,9 +20,11 @@ def feature_weights(weights: Any, features: Axis) -> Array:
     for part in features.parts:
         if by_variable and part.name not in weights:
             raise ValueError(f"weights lacks the variable {part.name!r}")
-        found.append(_for_part(weights[part.name] if by_variable else weights, part, features))
-    values: Array = np.nan_to_num(np.concatenate(found), nan=0, posinf=-1, neginf=-1)
-    values[np.abs(values) < 1e-7 * values.max()] = 0  # cos(90 degrees) is -4e-8 in float32.
+        own = _for_part(weights[part.name] if by_variable else weights, part, features)
+        own = np.nan_to_num(own, nan=0, posinf=-np.inf)
+        own[(own < 0) & (own > -1e-7 * own.max())] = 0  # cos(90 degrees) is -4e-8 in float32.
+        found.append(own)
+    values: Array = np.concatenate(found)
     if (values < 0).any():
         where = features.describe(int(values.argmin()))
         raise ValueError(f"weights must be finite and not negative; see {where}")
