@@ -1,5 +1,7 @@
 """Two row-aligned matrices as blocks, cut along whichever axis of the targets is long."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -8,6 +10,7 @@ import scipy.sparse as sp
 
 from dfactor.data.matrix import Matrix
 from dfactor.engine import Block, Blocks, Run
+from dfactor.engine.partition import Step
 from dfactor.engine.plan import holds_sparse, is_lazy, row_bytes
 from dfactor.ops.arrays import Array, as_rows, dense
 
@@ -23,9 +26,10 @@ def paired(inputs: Matrix, targets: Matrix, run: Run) -> tuple[Blocks, Array | N
         return blocks, whole
     # The engine cuts blocks along the chunks of the first array.
     x, y = inputs.values, targets.values
-    if (is_lazy(x), row_bytes(x)) > (is_lazy(y), row_bytes(y)):
-        return Blocks(run, x, _sliceable(y), prepare=[_swapped]), None
-    return Blocks(run, y, _sliceable(x), prepare=[_as_floats]), None
+    x_first = (is_lazy(x), row_bytes(x)) > (is_lazy(y), row_bytes(y))
+    first, second = (x, y) if x_first else (y, x)
+    arrange = partial(_arranged, x_first=x_first, steps=inputs.steps)
+    return Blocks(run, first, _sliceable(second), prepare=[arrange]), None
 
 
 def _sliceable(values: Any) -> Any:
@@ -38,9 +42,9 @@ def _dense(block: Block) -> Array:
     return dense(block.x).astype(np.float64)
 
 
-def _as_floats(block: Block) -> Block:
-    return Block(block.start, tuple(map(as_rows, block.arrays)))
-
-
-def _swapped(block: Block) -> Block:
-    return _as_floats(Block(block.start, block.arrays[::-1]))
+def _arranged(block: Block, x_first: bool, steps: Sequence[Step]) -> Block:
+    x, y = map(as_rows, block.arrays if x_first else block.arrays[::-1])
+    inputs = Block(block.start, (x,))
+    for step in steps:
+        inputs = step(inputs)
+    return Block(block.start, (y, inputs.x))

@@ -14,7 +14,6 @@ from dfactor.data.containers import as_matrix, without_component_dim
 from dfactor.data.labels import FEATURE, Axis, Part
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
-from dfactor.ops.arrays import as_rows
 from dfactor.store import Location
 
 TARGET = "target"
@@ -25,6 +24,8 @@ def as_targets(y: Any, inputs: Matrix) -> Matrix:
 
     A string is a coordinate of the samples, or else a path.
     """
+    if y is None:
+        raise ValueError("A regression requires y to be passed, but the target y is None")
     samples = inputs.samples
     if isinstance(y, str) and samples.coords is not None and y in samples.coords:
         y = samples.coords[y]
@@ -44,13 +45,11 @@ def as_targets(y: Any, inputs: Matrix) -> Matrix:
     return matrix
 
 
-def in_order(matrix: Matrix, wanted: Axis, what: str, where: str) -> Matrix:
+def in_order(targets: Matrix, wanted: Axis) -> Matrix:
     """With exactly the `wanted` columns, and no step left to apply."""
-    order = positions(wanted, matrix.features, what, where)
-    if order is None:
-        return matrix
-    values = as_rows(matrix.values) if hasattr(matrix.values, "tocsr") else matrix.values
-    return replace(matrix, values=values[:, order], features=wanted)
+    order = positions(wanted, targets.features, "targets", "y")
+    values = targets.values if order is None else targets.values[:, order]
+    return replace(targets, values=values, features=wanted)
 
 
 def apart_from(targets: Axis, features: Axis) -> dict[Hashable, Hashable]:
@@ -65,7 +64,7 @@ def apart_from(targets: Axis, features: Axis) -> dict[Hashable, Hashable]:
     return names | ({FEATURE: TARGET} if FEATURE in targets.dims else {})
 
 
-def renamed(axis: Axis, names: Mapping[Hashable, Hashable]) -> Axis:
+def as_named(axis: Axis, names: Mapping[Hashable, Hashable]) -> Axis:
     parts = tuple(replace(p, dims=tuple(names.get(d, d) for d in p.dims)) for p in axis.parts)
     if axis.coords is None:
         return replace(axis, parts=parts)

@@ -25,7 +25,7 @@ def descend(grams: Array, rhs: Array, start: Array) -> Array:
 
 def multiply(gram: Array, rhs: Array, start: Array) -> Array:
     """The multiplicative step on the same problem, for rows that share A."""
-    return np.asarray(start * divide(rhs, start @ gram))
+    return np.asarray(start * divide(np.maximum(rhs, 0), start @ gram))
 
 
 def lifted(factors: Factors, norms: Array) -> Factors:
@@ -33,7 +33,7 @@ def lifted(factors: Factors, norms: Array) -> Factors:
     w, d = factors.w * norms[:, None], factors.d
     sizes = w.mean(axis=0)
     w = w + _LIFT * np.where(sizes > 0, sizes, _LIFT * sizes.mean())
-    return Factors(divide(w, norms[:, None]), d + _LIFT * (sizes @ d) / sizes.sum())
+    return Factors(divide(w, norms[:, None]), d + _LIFT * divide(sizes @ d, sizes.sum()))
 
 
 def extrapolated(

@@ -9,7 +9,7 @@ import numpy as np
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Outcome, Stop, iterate
-from dfactor.solvers.regression.descent import descend, extrapolated
+from dfactor.solvers.regression.descent import descend, extrapolated, lifted
 from dfactor.solvers.regression.sums import Factors, Sums
 
 _D_SWEEPS = 10
@@ -21,19 +21,25 @@ def solve(
     ridge: float,
     stop: Stop,
     *,
-    seed: int = 0,
-    multiplicative: bool = False,
+    seed: int | None = None,
+    plain: bool = False,
 ) -> Outcome[Factors]:
-    """`start` is a model to go on from, or the number of components of a random one."""
+    """By HALS with momentum, or by `plain` multiplicative updates.
+
+    `start` is a model to go on from, or the number of components of a new one: random if there
+    is a `seed`.
+    """
     norms, unit = sums.norms, np.sqrt(sums.energy) or 1.0
     scaled = sums.scaled(divide(1.0, norms), 1 / unit)
     scaled = replace(scaled, gram=scaled.gram + ridge * np.diag(norms > 0))
     if isinstance(start, Factors):
         start = Factors(start.w * norms[:, None] / unit, start.d)
+    elif seed is None:
+        start = _extreme_start(scaled, start)
     else:
         start = _random_start(scaled, start, np.random.default_rng(seed))
-    if multiplicative:
-        steps = _multiplicative(scaled, start)
+    if plain:
+        steps = _multiplicative(scaled, lifted(start, scaled.norms))
     else:
         steps = extrapolated(partial(_hals, scaled), start.normalized(), _ahead)
     outcome = iterate(steps, replace(stop, noise=1e-12))
@@ -100,16 +106,34 @@ def _ahead(new: Factors, old: Factors, momentum: float) -> Factors:
 def _multiplicative(sums: Sums, factors: Factors) -> Iterator[tuple[Factors, float]]:
     while True:
         w, d = factors.w, factors.d
-        w = w * divide(sums.cross @ d.T, sums.fitted_cross(factors) @ d.T)
-        d = d * divide(w.T @ sums.cross, w.T @ sums.fitted_cross(Factors(w, d)))
+        w = w * divide(np.maximum(sums.cross @ d.T, 0), sums.fitted_cross(factors) @ d.T)
+        d = d * divide(np.maximum(w.T @ sums.cross, 0), w.T @ sums.fitted_cross(Factors(w, d)))
         factors = Factors(w, d)
         yield factors, sums.squared_error(factors)
+
+
+def _extreme_start(sums: Sums, components: int) -> Factors:
+    """A component for each of the inputs whose rows of H are least like mixtures of the others.
+
+    This is the successive projection algorithm (Araujo et al., 2001), on the rows' Gram matrix.
+    """
+    rows = np.maximum(sums.cross, 0)
+    shrink = divide(1.0, rows.sum(axis=1))
+    left, chosen = rows @ rows.T * np.outer(shrink, shrink), list[int]()
+    for _ in range(components):
+        lengths = np.diag(left).copy()
+        lengths[chosen] = -np.inf
+        chosen.append(at := int(lengths.argmax()))
+        left -= np.outer(left[at], divide(left[at], max(lengths[at], 0)))
+    w = np.zeros((len(rows), components))
+    w[chosen, range(components)] = 1 / components
+    return Factors(w, rows[chosen])
 
 
 def _random_start(sums: Sums, components: int, rng: np.random.Generator) -> Factors:
     # The fourth power makes the columns of X W unlike each other.
     w = rng.random((len(sums.gram), components)) ** 4 * (sums.norms > 0)[:, None]
-    d = rng.random((components, len(sums.counts))) * sums.cross.sum(axis=0)
+    d = rng.random((components, len(sums.counts))) * np.maximum(sums.cross, 0).sum(axis=0)
     return Factors(
         w, d * divide(np.vdot(w.T @ sums.cross, d), np.vdot(w.T @ sums.gram @ w, d @ d.T))
     )

@@ -1,51 +1,78 @@
 """One fit: the direct form on the sums, and from there any solver that reads the data again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.regression import direct, joint
 from dfactor.solvers.regression.descent import lifted
+from dfactor.solvers.regression.likelihood import Family, Likelihood
 from dfactor.solvers.regression.pair import Pair
+from dfactor.solvers.regression.reading import Reading, read
 from dfactor.solvers.regression.sums import Factors, Sums
 
 RIDGE = 1e-3
 _ROUGH = Stop(1e-4, 200, patience=3)
+# Gram matrices for the gaps are worth having while they are no larger than Y, or than this.
+_SMALL_CELLS = 2**23
 
 
 @dataclass(frozen=True)
 class Problem:
     components: int
     joint: bool = False
-    multiplicative: bool = False
+    family: Family = field(default_factory=Family)
+    solver: Literal["auto", "hals", "mu"] = "auto"
     alpha: float = RIDGE
     beta: float = 1.0
     gamma: float = 0.0
     tol: float = 1e-4
     max_iter: int = 500
-    seed: int = 0
+    seed: int | None = None
+    """Of a random start, in place of the usual one."""
+
+    @property
+    def on_sums(self) -> bool:
+        return self.family.squared and not self.joint
+
+
+def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
+    """Read the sums, and make them exact in spite of gaps where that is the cheaper way."""
+    reading = read(pair, problem.family.divergence, folds)
+    if not problem.on_sums:
+        return reading
+    cells = len(reading.total.gappy) * pair.inputs**2 * folds
+    cheap = cells <= max(pair.view.stop * pair.targets, _SMALL_CELLS)
+    if problem.solver == "hals" or (cheap and pair.blocks.fits(8 * cells)):
+        return reading.made_exact()
+    return reading
 
 
 def fit(pair: Pair, sums: Sums, problem: Problem, start: Factors | None = None) -> Outcome[Factors]:
     """`sums` are those of the times that `pair` has in use."""
+    plain = problem.solver == "mu"
     stop = Stop(problem.tol, problem.max_iter, patience=3)
-    if not problem.joint:
-        return direct.solve(
-            sums,
-            start or problem.components,
-            problem.alpha,
-            stop,
-            seed=problem.seed,
-            multiplicative=problem.multiplicative,
-        )
+    if problem.on_sums and sums.exact:
+        first = start or problem.components
+        return direct.solve(sums, first, problem.alpha, stop, seed=problem.seed, plain=plain)
+
+    ridge = RIDGE if problem.joint else problem.alpha
     rough = direct.solve(
-        sums.roughly_complete(), problem.components, RIDGE, _ROUGH, seed=problem.seed
+        sums.roughly_complete(), problem.components, ridge, _ROUGH, seed=problem.seed
     )
-    start = lifted(rough.model, sums.norms) if problem.multiplicative else rough.model
-    objective = joint.Joint(problem.alpha, problem.beta, problem.gamma, problem.multiplicative)
-    sizes = np.einsum("ik,ik->k", start.w, sums.gram @ start.w)
-    costs = problem.alpha * sizes + problem.beta * rough.losses[-1] / pair.targets
-    start = start.normalized().rescaled(objective.balance(costs, np.ones(len(costs))))
-    steps = joint.descent(pair, sums.gram, objective, start)
-    return iterate(steps, replace(stop, noise=1e-12 * sums.energy), pair.blocks.report)
+    if problem.family.squared:
+        stop = replace(stop, noise=1e-12 * sums.energy)
+    if problem.joint:
+        objective = joint.Joint(problem.alpha, problem.beta, problem.gamma, plain)
+        start = lifted(rough.model, sums.norms).normalized() if plain else rough.model
+        # What X W will miss of C is about the error along one direction of Y.
+        costs = problem.alpha * sums.sizes(start) ** 2
+        costs += problem.beta * rough.losses[-1] / pair.targets
+        start = start.rescaled(objective.balance(costs, np.ones(len(costs))))
+        steps = joint.descent(pair, sums.gram, objective, start)
+    else:
+        likelihood = Likelihood.of(pair, problem.family, sums, problem.alpha)
+        steps, stop = likelihood.descent(rough.model, plain=plain), replace(stop, patience=10)
+    return iterate(steps, stop, pair.blocks.report)

@@ -98,6 +98,8 @@ class Pair:
     view: View
     inputs: int
     targets: int
+    dtype: np.dtype[Any]
+    """Of Y."""
 
     def during(self, start: int, stop: int) -> "Pair":
         return replace(self, view=replace(self.view, start=start, stop=stop))

@@ -1,34 +1,24 @@
 """The first pass, which checks the data and takes its sums, and the pass that gaps add."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property, partial, reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from dfactor.engine import Block, CellError
+from dfactor.engine import Block
 from dfactor.ops.arrays import Array, Rows, dense, is_sparse, scale_columns, tiles
-from dfactor.ops.cells import first_cell, split_gaps
+from dfactor.ops.cells import split_gaps
+from dfactor.ops.divergence import Divergence
 from dfactor.solvers.regression.pair import Pair, PerTarget, View
 from dfactor.solvers.regression.sums import Sums
+from dfactor.solvers.regression.targets import Negatives, screen_targets
 from dfactor.solvers.screening import Survey, screen
 
 # Tall enough that adding a tile's product to the float64 total costs little beside it.
 _TILE = 8192
-
-
-class TargetError(CellError):
-    """A cell of Y, not of X, that the method cannot use."""
-
-
-@dataclass(frozen=True)
-class Domain:
-    """The values that a loss allows, beyond their being finite and not negative."""
-
-    zero: bool = True
-    above_one: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,24 +30,38 @@ class Reading:
     """The sums of the times between each two edges."""
     present: Array
     """Which inputs hold a value."""
+    negatives: Negatives | None
+    exact: bool = False
+    """Whether the folds, and their sums, hold what gaps take from the Gram matrix."""
 
-    @property
+    def history(self) -> list[Sums]:
+        """The sums up to the end of each fold."""
+        return list(accumulate(self.folds, partial(Sums.plus, exact=self.exact)))
+
+    @cached_property
     def total(self) -> Sums:
-        return sum(self.folds[1:], self.folds[0])
+        return reduce(partial(Sums.plus, exact=self.exact), self.folds)
 
-    def with_lost(self) -> "Reading":
-        """One more pass, after which the sums are exact in spite of gaps."""
-        found = self.pair.blocks.reduce(
-            "gaps", _lost, _views(self.pair.view, self.edges), [f.gappy for f in self.folds]
+    def made_exact(self, *earlier: Sums) -> "Reading":
+        """One more pass, if there are gaps. The `earlier` sums, already exact, come first."""
+        folds, blocks = self.folds, self.pair.blocks
+        gappy = len(replace(self, folds=[*earlier, *folds], exact=False).total.gappy)
+        blocks.require(
+            8 * gappy * self.pair.inputs**2 * len(folds),
+            f"a Gram matrix for each of the {gappy} targets that have gaps",
+            "Use fit with solver='auto', which reads y again instead, or fewer inputs",
         )
-        folds = [
-            fold if fold.exact else replace(fold, lost=lost.joined().T)
-            for fold, lost in zip(self.folds, found, strict=True)
-        ]
-        return replace(self, folds=folds)
+        if not all(fold.exact for fold in folds):
+            views = _views(self.pair.view, self.edges)
+            found = blocks.reduce("gaps", _lost, views, [fold.gappy for fold in folds])
+            folds = [
+                fold if fold.exact else replace(fold, lost=np.ascontiguousarray(lost.joined().T))
+                for fold, lost in zip(folds, found, strict=True)
+            ]
+        return replace(self, folds=[*earlier, *folds], exact=True)
 
 
-def read(pair: Pair, domain: Domain, folds: int = 1) -> Reading:
+def read(pair: Pair, loss: Divergence, folds: int = 1) -> Reading:
     view, q = pair.view, pair.inputs
     edges = [view.stop * i // folds for i in range(folds + 1)]
     pair.blocks.require(
@@ -66,33 +70,35 @@ def read(pair: Pair, domain: Domain, folds: int = 1) -> Reading:
         "Use fewer inputs or targets",
     )
     if view.x is None:
-        survey, dropped, found = pair.blocks.reduce("sums", _by_time, view, edges, domain)
+        survey, negatives, dropped, found = pair.blocks.reduce("sums", _by_time, view, edges, loss)
         view = replace(view, dropped=np.sort(np.concatenate(dropped)), x_has_nan=_has_nan(survey))
     else:
-        view, survey, found = _read_by_target(pair, view.x, edges, domain)
+        view, survey, negatives, found = _read_by_target(pair, view.x, edges, loss)
     survey.require_complete(pair.blocks.run.method)
+    if negatives:
+        negatives.require_noise()
     sums = []
     for gram, rows, cross, counts, energy in found:
         sums.append(Sums(gram, cross.joined(), energy, rows, counts.joined()))
     if not any(fold.rows for fold in sums):
         raise ValueError("Every value of y is NaN, at the samples where X has values")
-    return Reading(replace(pair, view=view), edges, sums, survey.present)
+    return Reading(replace(pair, view=view), edges, sums, survey.present, negatives)
 
 
 def _read_by_target(
-    pair: Pair, x: Array, edges: Sequence[int], domain: Domain
-) -> tuple[View, Survey, list[Any]]:
+    pair: Pair, x: Array, edges: Sequence[int], loss: Divergence
+) -> tuple[View, Survey, Negatives | None, list[Any]]:
     survey, empty = _screen_inputs(Block(0, (x,)))
     view = replace(pair.view, x=split_gaps(x)[0], dropped=np.flatnonzero(empty))
-    gaps, found = pair.blocks.reduce("sums", _by_target, _views(view, edges), domain)
+    gaps, negatives, found = pair.blocks.reduce("sums", _by_target, _views(view, edges), loss)
     view = replace(view, dropped=np.flatnonzero(empty | (gaps == pair.targets)))
     grams = [_gram(own.used(view.x)) for own in _views(view, edges)]
-    return view, survey, [(*gram, *own) for gram, own in zip(grams, found, strict=True)]
+    return view, survey, negatives, [(*gram, *own) for gram, own in zip(grams, found, strict=True)]
 
 
-def _by_time(block: Block, view: View, edges: Sequence[int], domain: Domain) -> tuple[Any, ...]:
+def _by_time(block: Block, view: View, edges: Sequence[int], loss: Divergence) -> tuple[Any, ...]:
     survey, empty = _screen_inputs(block.with_x(block.arrays[1]))
-    energy, gaps = _screen_targets(block, domain)
+    energy, gaps, negatives = screen_targets(block, loss)
     if gaps is not None:
         empty |= gaps.sum(axis=1) == block.x.shape[1]
     view = replace(view, dropped=block.index[empty], x_has_nan=_has_nan(survey))
@@ -101,18 +107,18 @@ def _by_time(block: Block, view: View, edges: Sequence[int], domain: Domain) -> 
         patch = own.patch(block)
         total = float(own.used(energy, block.start).sum())
         found.append((*_gram(patch.x), *_cross(patch.x, patch.y, 0, gaps is not None), total))
-    return survey, [view.dropped], tuple(found)
+    return survey, negatives, [view.dropped], tuple(found)
 
 
-def _by_target(block: Block, views: list[View], domain: Domain) -> tuple[Any, ...]:
-    energy, gaps = _screen_targets(block, domain)
+def _by_target(block: Block, views: list[View], loss: Divergence) -> tuple[Any, ...]:
+    energy, gaps, negatives = screen_targets(block, loss)
     found = []
     for view in views:
         patch = view.patch(block)
         if patch.y.shape[0] < block.x.shape[1]:
             energy = screen(Block(0, (patch.y,))).energy
         found.append((*_cross(patch.x, patch.y, patch.first, gaps is not None), energy.sum()))
-    return 0 if gaps is None else gaps.sum(axis=0), tuple(found)
+    return 0 if gaps is None else gaps.sum(axis=0), negatives, tuple(found)
 
 
 def _screen_inputs(block: Block) -> tuple[Survey, Array]:
@@ -121,31 +127,6 @@ def _screen_inputs(block: Block) -> tuple[Survey, Array]:
     empty = np.ones(block.x.shape[0], bool)
     empty[screened.block.index - block.start] = False
     return screened.survey, empty
-
-
-def _screen_targets(block: Block, domain: Domain) -> tuple[Array, Rows | None]:
-    """The energy of each row, and the mask of the gaps if there are any."""
-    y = block.x
-    with _about_targets():
-        screened = screen(block, non_negative=True, keep_empty=True)
-        if not domain.above_one and (cell := first_cell(y, lambda v: v > 1)):
-            raise block.error(f"This loss needs values from 0 to 1, not {y[cell]:.6g}", *cell)
-        if not domain.zero and (cell := _first_zero(y)):
-            raise block.error("This loss is infinite where a value is zero", *cell)
-    return screened.energy, None if screened.survey.gaps is None else y != y
-
-
-def _first_zero(y: Rows) -> tuple[int, int] | None:
-    rows = np.flatnonzero((y != 0).sum(axis=1) < y.shape[1])
-    return (int(rows[0]), int((dense(y[rows[:1]]) == 0).argmax())) if len(rows) else None
-
-
-@contextmanager
-def _about_targets() -> Iterator[None]:
-    try:
-        yield
-    except CellError as error:
-        raise TargetError(error.cause, error.row, error.column) from None
 
 
 def _gram(x: Rows) -> tuple[Array, int]:
@@ -163,9 +144,9 @@ def _cross(x: Rows, y: Rows, first: int, has_gaps: bool) -> tuple[PerTarget, Per
         if has_gaps:
             targets, gaps = split_gaps(targets)
             counts -= gaps.sum(axis=0)
-        # Inputs near 1, by powers of two, so that their units cannot overflow float32.
+        # Inputs are scaled, by powers of two, so far that no float32 sum of a tile can overflow.
         peak = dense(inputs.max(axis=0)).ravel()
-        unit = np.ldexp(1.0, np.frexp(peak)[1].clip(np.finfo(inputs.dtype).minexp, None))
+        unit = np.ldexp(float(_TILE), np.frexp(peak)[1].clip(np.finfo(inputs.dtype).minexp, None))
         product = dense(scale_columns(inputs, 1 / unit).astype(y.dtype, copy=False).T @ targets)
         cross += product * unit[:, None]
     return PerTarget.of(first, cross), PerTarget.of(first, counts)

@@ -11,10 +11,15 @@ from dfactor.ops.arrays import Array, divide
 class Factors:
     w: Array
     d: Array
+    zeros: Array | None = None
+    """For zero-inflated counts: each target's chance of being zero whatever X is."""
 
     def rescaled(self, scale: Array) -> "Factors":
         """The same predictions, with each column of W multiplied by its `scale`."""
-        return Factors(self.w * scale, divide(self.d, scale[:, None]))
+        return replace(self, w=self.w * scale, d=divide(self.d, scale[:, None]))
+
+    def reordered(self, order: Array) -> "Factors":
+        return replace(self, w=self.w[:, order], d=self.d[order])
 
     def normalized(self) -> "Factors":
         return self.rescaled(np.sqrt(np.einsum("kj,kj->k", self.d, self.d)))
@@ -48,7 +53,8 @@ class Sums:
     def norms(self) -> Array:
         return np.asarray(np.sqrt(np.diag(self.gram)))
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def plus(self, other: "Sums", *, exact: bool) -> "Sums":
+        """With `exact`, both are, and so is the result."""
         total = Sums(
             self.gram + other.gram,
             self.cross + other.cross,
@@ -56,7 +62,7 @@ class Sums:
             self.rows + other.rows,
             self.counts + other.counts,
         )
-        if total.exact or not (self.exact and other.exact):
+        if total.exact or not exact:
             return total
         gappy = total.gappy
         lost = np.zeros((len(gappy), *self.gram.shape))
@@ -87,6 +93,10 @@ class Sums:
         cross = self.cross * divide(self.rows, self.counts)
         energy = self.energy * self.rows / self.counts[self.counts > 0].mean()
         return Sums(self.gram, cross, energy, self.rows, self.rows * (self.counts > 0))
+
+    def sizes(self, factors: Factors) -> Array:
+        """The length of each column of X W."""
+        return np.asarray(np.sqrt(np.einsum("ik,ik->k", factors.w, self.gram @ factors.w)))
 
     def fitted_cross(self, factors: Factors) -> Array:
         """X' (X W D), over the cells that are not gaps."""

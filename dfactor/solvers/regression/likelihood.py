@@ -1,0 +1,163 @@
+"""Losses that no sums stand in for: counts, zero-inflated counts, binary and other targets.
+
+With mu = X W D, the slope of each loss in mu is a difference of two positive terms, down - up.
+A pass takes both terms through to W and to D, and each factor is multiplied by their ratio.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from dfactor.ops.arrays import Array, divide
+from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Beta, Divergence, Logistic
+from dfactor.solvers.regression.descent import extrapolated, lifted
+from dfactor.solvers.regression.pair import Pair, Patch, PerTarget
+from dfactor.solvers.regression.sums import Factors, Sums
+
+# Of a target's level: keeps the loss finite at times whose inputs are all zero.
+_FLOOR = 1e-9
+# Of its start: from there, an entry that momentum has driven down can still come back.
+_LEAST = 1e-7
+# Beyond this, 1 - exp(-mu) is 1 in floating point.
+_CERTAIN = 30.0
+_FIRST_ZEROS, _MOST_ZEROS = 0.2, 1 - 1e-6
+
+
+@dataclass(frozen=True)
+class Family:
+    """Under the logistic loss, a target is 1 with the chance 1 - exp(-mu) that a Poisson count is
+    not zero. With `inflated`, a target has a chance of being zero whatever mu is."""
+
+    divergence: Divergence = SQUARED
+    inflated: bool = False
+
+    @property
+    def squared(self) -> bool:
+        return self.divergence == SQUARED
+
+    @property
+    def binary(self) -> bool:
+        return isinstance(self.divergence, Logistic)
+
+    @property
+    def beta(self) -> Beta:
+        return self.divergence if isinstance(self.divergence, Beta) else KULLBACK_LEIBLER
+
+    def mean(self, mu: Any) -> Any:
+        return -np.expm1(-mu) if self.binary else mu
+
+    def terms(self, y: Array, mu: Array, zeros: Array | None) -> tuple[Array, Array, Array]:
+        """For each cell: its loss, up and down."""
+        if self.binary:
+            chance = self.mean(np.minimum(mu, _CERTAIN))
+            beyond = (1 - y) * np.maximum(mu - _CERTAIN, 0)
+            return self.divergence.loss(y, chance) + beyond, y / chance, np.ones_like(mu)
+        loss, curvature = self.divergence.loss(y, mu), self.divergence.curvature(mu)
+        if zeros is None:
+            return loss, y * curvature, mu * curvature
+        counted = (1 - zeros) * np.exp(-mu)
+        either = zeros + counted
+        loss = np.where(y == 0, -np.log(either), loss - np.log1p(-zeros))
+        return loss, y * curvature, np.where(y == 0, counted / either, 1.0)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Twice the divergence, which for the squared loss is the squared error, and the ridge."""
+
+    pair: Pair
+    family: Family
+    sums: Sums
+    ridge: float
+    levels: Array
+    """The rough size of each target, which sets its weight in the ridge."""
+
+    @classmethod
+    def of(cls, pair: Pair, family: Family, sums: Sums, ridge: float) -> "Likelihood":
+        explained = divide(abs(sums.roughly_complete().cross), sums.norms[:, None]).max(axis=0)
+        levels = explained / np.sqrt(sums.rows)
+        return cls(pair, family, sums, ridge, np.where(levels > 0, levels, levels.max() or 1.0))
+
+    def loss_on(self, pair: Pair, factors: Factors) -> float:
+        """Without the ridge."""
+        return float(pair.reduce("validate", _loss, self.family, factors, _FLOOR * self.levels))
+
+    def descent(self, start: Factors, *, plain: bool) -> Iterator[tuple[Factors, float]]:
+        start = lifted(start, self.sums.norms)
+        if self.family.inflated:
+            zeros = np.full(len(self.levels), _FIRST_ZEROS)
+            start = Factors(start.w / (1 - _FIRST_ZEROS), start.d, zeros)
+        if plain:
+            return self._in_turn(start)
+        # Two factors that move at once may each go half the way.
+        power = self.family.beta.exponent() / 2
+        step = partial(self._step, w_power=power, d_power=power)
+        return extrapolated(step, start, partial(_ahead, start=start))
+
+    def _in_turn(self, factors: Factors) -> Iterator[tuple[Factors, float]]:
+        power = self.family.beta.exponent(penalised=self.ridge > 0)
+        for w_power, d_power in cycle([(0.0, power), (power, 0.0)]):
+            scored, loss, factors = self._step(factors, w_power, d_power)
+            if d_power:
+                yield scored, loss
+
+    def _step(
+        self, factors: Factors, w_power: float, d_power: float
+    ) -> tuple[Factors, float, Factors]:
+        loss, (w_up, w_down), for_d, weights = self.pair.reduce(
+            "slopes", _slopes, self.family, factors, _FLOOR * self.levels
+        )
+        w, d, (d_up, d_down) = factors.w, factors.d, for_d.joined()
+        pulled_w = self.ridge * np.diag(self.sums.gram)[:, None] * w
+        pulled_d = d * self.family.beta.curvature(self.levels)
+        on_w, on_d = pulled_w @ (pulled_d @ d.T), (w.T @ pulled_w) @ pulled_d
+        w_ratio = divide(np.maximum(w_up, 0), w_down + on_w)
+        d_ratio = divide(np.maximum(d_up, 0), d_down + on_d)
+        following = Factors(w * w_ratio**w_power, d * d_ratio**d_power)
+        if factors.zeros is not None:
+            zeros = divide(self.sums.counts - weights.joined(), self.sums.counts)
+            following = replace(following, zeros=zeros.clip(_LEAST, _MOST_ZEROS))
+        return factors, float(loss + np.vdot(on_w, w)), following
+
+
+def _terms(tile: Patch, family: Family, factors: Factors, floor: Array) -> tuple[Array, ...]:
+    """X W, then each cell's loss, up and down: zeros at the gaps."""
+    own = tile.targets
+    scores = tile.x @ factors.w
+    zeros = None if factors.zeros is None else factors.zeros[own]
+    terms = family.terms(tile.y, scores @ factors.d[:, own] + floor[own], zeros)
+    if (gaps := np.isnan(tile.y)).any():
+        for term in terms:
+            term[gaps] = 0
+    return scores, *terms
+
+
+def _loss(tile: Patch, family: Family, factors: Factors, floor: Array) -> float:
+    return 2 * float(_terms(tile, family, factors, floor)[1].sum())
+
+
+def _slopes(
+    tile: Patch, family: Family, factors: Factors, floor: Array
+) -> tuple[float, Array, PerTarget, PerTarget]:
+    scores, loss, up, down = _terms(tile, family, factors, floor)
+    d = factors.d[:, tile.targets]
+    for_w = np.stack([tile.x.T @ (term @ d.T) for term in (up, down)])
+    for_d = np.stack([scores.T @ term for term in (up, down)])
+    return 2 * float(loss.sum()), for_w, tile.per_target(for_d), tile.per_target(down.sum(axis=0))
+
+
+def _ahead(new: Factors, old: Factors, momentum: float, start: Factors) -> Factors:
+    """Momentum on the logarithms."""
+
+    def beyond(a: Any, b: Any, first: Any) -> Array:
+        ratio = np.clip(divide(a, b), 0.25, 4.0)
+        return np.asarray(np.maximum(a * ratio**momentum, _LEAST * first))
+
+    zeros = None
+    if new.zeros is not None:
+        zeros = np.minimum(beyond(new.zeros, old.zeros, 1.0), _MOST_ZEROS)
+    return Factors(beyond(new.w, old.w, start.w), beyond(new.d, old.d, start.d), zeros)
