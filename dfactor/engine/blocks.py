@@ -111,6 +111,12 @@ class Blocks:
         """
         return self._passes.update(name, self._pass(kernel, model), state)
 
+    def consult(self, name: str, kernel: Callable[..., T], state: State, *model: Any) -> T:
+        """One pass: the sum of ``kernel(block, its state, *model)``, which leaves the state."""
+        work = self._pass(_unchanged, (kernel, model))
+        total: T = self._passes.update(name, work, state, passing=True)[1]
+        return total
+
     def collect(
         self, name: str, kernel: Callable[..., Rows], *model: Any, last: bool = False
     ) -> Rows:
@@ -172,6 +178,10 @@ class Blocks:
 
 def _lazy(graph: Graph, label: str, chunks: Any, dtype: npt.DTypeLike) -> da.Array:
     return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _unchanged(block: Block, state: Any, kernel: Callable[..., T], model: Any) -> tuple[None, T]:
+    return None, kernel(block, state, *model)
 
 
 def _numbered(block: Block, kernel: Callable[..., Rows], model: tuple[Any, ...]) -> list[Any]:

@@ -44,9 +44,14 @@ class Passes:
     def reduce(self, name: str, work: Pass, *, cache: bool) -> Any:
         return self._journalled(name, work, None, cache=cache)
 
-    def update(self, name: str, work: Pass, earlier: State | None) -> tuple[State, Any]:
+    def update(
+        self, name: str, work: Pass, earlier: State | None, *, passing: bool = False
+    ) -> tuple[State, Any]:
+        """A `passing` state is of no use to anyone, so it never goes through the driver."""
         work = replace(work, state=self._source.room / len(self._source.recipes) / 4)
-        state = State((earlier.age + 1) % _HISTORY if earlier else 1, (name, work, earlier))
+        state = State(
+            (earlier.age + 1) % _HISTORY if earlier and not passing else 1, (name, work, earlier)
+        )
         return state, self._journalled(name, work, state, cache=True)
 
     def _journalled(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:

@@ -1,5 +1,6 @@
 """Values that wait on local disk, for as long as something refers to them."""
 
+import dataclasses
 import mmap
 import pickle
 import tempfile
@@ -46,7 +47,14 @@ class Spilled:
 
 def hold(value: Any, allowance: float) -> Any:
     """`value` itself if it fits the allowance, or else its place on disk."""
-    return value if sizeof(value) <= allowance else Spilled(value)
+    return value if _size(value) <= allowance else Spilled(value)
+
+
+def _size(value: Any) -> int:
+    """Dask's estimate does not look inside a dataclass."""
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return sum(map(_size, value)) if isinstance(value, list | tuple) else int(sizeof(value))
 
 
 def fetch(held: Any) -> Any:
