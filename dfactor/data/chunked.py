@@ -1,9 +1,11 @@
 """Dask arrays whose chunks are read from a file, in sizes that suit the memory limit."""
 
+import atexit
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise, product
 from math import prod
 from pathlib import Path
@@ -53,7 +55,7 @@ def from_reader(
     read: Callable[[tuple[slice, ...]], Any],
     chunks: Chunks,
     meta: Any,
-    source: Location,
+    source: Location | str | None,
     row_bytes: float | None = None,
 ) -> da.Array:
     """Each chunk is ``read(slices)``. Workers call it, so it must hold no open file."""
@@ -66,11 +68,10 @@ def from_calls(
     calls: Sequence[tuple[Any, ...]],
     chunks: Chunks,
     meta: Any,
-    source: Location | None,
+    source: Location | str | None,
     row_bytes: float | None = None,
-    needs: Sequence[Any] = (),
 ) -> da.Array:
-    """A function and its arguments for each chunk, in C order. They may refer to `needs`."""
+    """A function and its arguments for each chunk, in C order."""
     # By this prefix the engine knows that reading again is cheaper than spilling.
     name = f"dfactor-read-{uuid4().hex}"
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
@@ -79,7 +80,7 @@ def from_calls(
         {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)},
         annotations={note: value for note, value in notes.items() if value},
     )
-    return da.Array(HighLevelGraph.from_collections(name, layer, needs), name, chunks, meta=meta)
+    return da.Array(HighLevelGraph({name: layer}, {name: set()}), name, chunks, meta=meta)
 
 
 def declare_row_bytes(array: da.Array, row_bytes: float) -> da.Array:
@@ -89,14 +90,20 @@ def declare_row_bytes(array: da.Array, row_bytes: float) -> da.Array:
 
 
 class Scratch:
-    """A folder for what was costly to parse. It lasts as long as this object, but not a copy of
-    it, and a worker on another machine may not see it: a reader must be able to parse again."""
+    """A folder for what was costly to prepare. It lasts as long as this object, but not a copy of
+    it, and a worker on another machine may not see it: a reader must be able to start anew."""
 
     def __init__(self) -> None:
         parent = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
         parent.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix="dfactor-", dir=parent.resolve()))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def ensure(self) -> None:
+        """Make the folder if this machine lacks it. It then lasts as long as this process."""
+        with suppress(FileExistsError):
+            self.folder.mkdir(0o700, parents=True)
+            atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
 
     def append(self, name: str, values: Any) -> None:
         with Location.of(self.folder).writing(), (self.folder / name).open("ab") as file:

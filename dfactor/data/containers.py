@@ -21,6 +21,7 @@ from dfactor.data.matching import some
 from dfactor.data.matrix import Matrix
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.data.zarr_stores import from_zarr_array, with_zeros_restored
+from dfactor.engine.plan import holds_sparse
 from dfactor.ops.arrays import as_rows
 from dfactor.store import Location
 
@@ -130,9 +131,9 @@ def _from_xarray(data: xr.DataArray | xr.Dataset, dim: Dims, features: Axis | No
         own = [d for d in dict.fromkeys((*order, *variable.dims)) if d in variable.dims]
         own = [d for d in own if d not in samples]
         parts.append(Part(tuple(own), tuple(variable.sizes[d] for d in own), name))
-        values = _lazy_if_stored(with_zeros_restored(variable).variable)
+        values = chunked_if_stored(with_zeros_restored(variable).variable)
         values = values.transpose(*samples, *own).data
-        columns.append(values.reshape(prod(shape), parts[-1].size))
+        columns.append(values.reshape((prod(shape), parts[-1].size)))
     across = Axis("xarray", tuple(parts))
     return Matrix(
         columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1),
@@ -170,9 +171,9 @@ def named_dims(data: xr.DataArray | xr.Dataset, dim: Dims) -> tuple[Hashable, ..
     return dims
 
 
-def _lazy_if_stored(variable: xr.Variable) -> xr.Variable:
+def chunked_if_stored(variable: xr.Variable) -> xr.Variable:
     """A file opened without chunks would otherwise be loaded whole."""
-    if variable.chunks is None and not variable._in_memory:
+    if variable.chunks is None and not (variable._in_memory or holds_sparse(variable._data)):
         stored = variable.encoding.get("preferred_chunks") or {variable.dims[0]: "auto"}
         return variable.chunk({d: size for d, size in stored.items() if d in variable.dims})
     return variable

@@ -8,9 +8,9 @@ import xarray as xr
 
 from dfactor.data import opening
 from dfactor.data.annotated import is_anndata
-from dfactor.data.containers import Dims, named_dims
+from dfactor.data.containers import Dims, chunked_if_stored, named_dims
 from dfactor.data.regroup import well_chunked
-from dfactor.data.zarr_chunks import read_directly, sources_of
+from dfactor.data.zarr_chunks import sources_of
 from dfactor.data.zarr_stores import with_zeros_restored
 from dfactor.engine.plan import holds_sparse
 from dfactor.store import Location, PathLike, check_target
@@ -61,7 +61,7 @@ def convert(
         data = data.to_dataset(name="values" if data.name is None else data.name)
     first = named_dims(data, dim) if dim else ()
     variables = {key: _stored(variable, first) for key, variable in data.data_vars.items()}
-    with staged(target, overwrite=overwrite, inputs=sources_of(*variables.values())) as stage:
+    with staged(target, overwrite=overwrite, inputs=sources_of(*data.values())) as stage:
         to_zarr(data.assign(variables).assign_attrs(_MARKED), stage)
 
 
@@ -80,11 +80,9 @@ def _stored(array: xr.DataArray, first: tuple[Hashable, ...]) -> xr.Variable:
     variable = variable.transpose(*first, ..., missing_dims="ignore")
     if variable.dtype.kind not in "biufc" or not variable.ndim or not variable.size:
         return variable
-    values = (
-        variable.data if variable._in_memory or variable.chunks else variable.chunk("auto").data
-    )
+    values = chunked_if_stored(variable).data
     if holds_sparse(values):
         raise ValueError(
             f"{array.name!r} is sparse, which xarray's stores cannot hold. Convert an AnnData"
         )
-    return variable.copy(data=read_directly(well_chunked(values))[0])
+    return variable.copy(data=well_chunked(values))

@@ -21,14 +21,12 @@ import pyarrow.compute as pc
 from fsspec.utils import infer_compression
 
 from dfactor.data.matching import some
-from dfactor.data.text_layout import MISSING, Layout, Record, find_layout, records
+from dfactor.data.text_layout import GUARD, MISSING, Layout, Record, find_layout, records
 from dfactor.ops.arrays import Array
 from dfactor.store import Location, PathLike
 
 _SAMPLE_LINES, _FEWEST_LINES, _SAMPLE_CHARACTERS = 1000, 20, 2**18
 _PIECE_CELLS = 2**16
-# The quote that `export` puts before text that a spreadsheet would run.
-_GUARD = r"^'(\s*'*[-=+@\t\r])"
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Piece:
     """An Arrow array of every field, row after row."""
 
     def text(self, column: int) -> Array:
-        cells = pc.replace_substring_regex(self._take([column]), _GUARD, r"\1")
+        cells = pc.replace_substring_regex(self._take([column]), GUARD, r"\1")
         return np.asarray(cells.to_numpy(zero_copy_only=False))
 
     def numbers(self, columns: Sequence[int], *, integers: bool = False) -> Array:

@@ -27,6 +27,10 @@ _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 _CODE = re.compile(r"0\d+|\d{19,}")
 
 
+GUARD = r"^'(\s*'*[-=+@\t\r])"
+"""The quote that `export` puts before text that a spreadsheet would run."""
+
+
 @dataclass(frozen=True)
 class Column:
     """A column's name, and what its first cells hold."""
@@ -87,7 +91,8 @@ def find_layout(
     if start == len(rows):
         raise ValueError("has no rows below its header")
     cells = list(zip(*(row for _, row in body), strict=True)) or [()] * width
-    columns = tuple(map(Column.of, names or [str(i) for i in range(width)], cells))
+    shown = [re.sub(GUARD, r"\1", name) for name in names or map(str, range(width))]
+    columns = tuple(map(Column.of, shown, cells))
     numeric = [i for i, column in enumerate(columns) if column.numbers > column.words]
     decimal = decimal or _decimal(body, numeric, separator)
     thousands = SPACES + ({".": ",", ",": "."}[decimal] if decimal else "")

@@ -49,12 +49,13 @@ def text_matrix(table: Table, labels: Sequence[str] | None) -> xr.DataArray | xr
     for piece in table.raw_pieces():
         values = piece.numbers(data)
         numbers.scratch.append(_VALUES, values)
-        count, sums = count + len(values), sums + np.where(np.isfinite(values), values, 0).sum(0)
+        with np.errstate(all="ignore"):
+            count, sums = count + len(values), sums + np.nansum(values, 0)
         for i, found in texts.items():
             found.append(piece.text(i))
     columns = [np.concatenate(found) for found in texts.values()]
     if any(column[-1].lower().rstrip(":") in _TOTALS for column in columns):
-        if not np.allclose(2 * values[-1], sums, 1e-3):
+        if not np.allclose(np.nan_to_num(values[-1]), sums / 2, 1e-3):
             raise ValueError(
                 f"{table.place} is ambiguous: line {piece.lines[-1]} is labelled as a total, but "
                 "is not the sum of the rows above it. Delete it or rename it"
@@ -86,7 +87,7 @@ def _label_columns(table: Table, labels: Iterable[str] | None) -> list[int]:
     """Those that describe the rows, led by the one that names them."""
     columns, first = table.layout.columns, table.layout.columns[0]
     found = [i for i, column in enumerate(columns) if column.words >= max(column.numbers, 1)]
-    keys = first.integers and first.distinct and (first.words or first.codes)
+    keys = first.distinct and (first.codes or (first.words and first.integers))
     if not first.name or keys or (labels is None and first.integers and names_rows(first.name)):
         found.insert(0, 0)
     asked = [table.position(name) for name in labels or ()]

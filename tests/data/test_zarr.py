@@ -30,7 +30,7 @@ def is_direct(array):
         ({"compressors": zarr.codecs.GzipCodec()}, True),
         ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, True),
         ({"zarr_format": 2, "order": "F"}, False),
-        ({"shards": (14, 8)}, False),
+        ({"shards": (14, 8)}, True),
         ({"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]}, False),
         ({"serializer": zarr.codecs.BytesCodec(endian="big")}, False),
     ],
