@@ -26,7 +26,8 @@ class RankSelection:
     """What `select_rank` found. ``dfactor.plot.ranks`` draws it."""
 
     rank: int
-    """The smallest rank whose held-out error cannot be told from the least."""
+    """The smallest rank whose held-out error cannot be told from the least; or, if that one is
+    unstable, a lower one that is stable and within 5% of it."""
     table: pd.DataFrame
     """By rank: ``held_out_error``, its ``standard_error``, ``training_error`` and ``stability``."""
     n_passes_: int
@@ -113,7 +114,7 @@ class RankSearch(MatrixEstimator):
             message = f"The held-out error is still falling at rank {rank}. Try higher ranks"
             warnings.warn(message, stacklevel=3)
         elif rank == ranks[0] > 1:
-            message = f"No rank does better than the lowest, {rank}. Try lower ranks"
+            message = f"The recommended rank, {rank}, is the lowest that was tried. Try lower ranks"
             warnings.warn(message, stacklevel=3)
         columns = {
             "held_out_error": error,

@@ -27,6 +27,8 @@ _TILE_ROWS = 2048
 # those of where a descent happened to stop.
 _OF_ERROR = 1e-3
 _OF_ENERGY = 1e-6
+_STABLE = 0.8
+_NEARLY = 1.05**2
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,17 @@ class Scan:
 
     @property
     def choice(self) -> int:
-        """The first rank that the held-out rows cannot tell from the best."""
-        least = self.held_out.min()
+        """The first rank that the held-out rows cannot tell from the best. If its restarts
+        disagree, a lower one that is stable and nearly as good is worth more."""
+        first = self._first_of(np.ones(len(self.held_out), bool))
+        trusted = (self.stability >= _STABLE) & (self.held_out <= _NEARLY * self.held_out.min())
+        trusted[first + 1 :] = False
+        return self._first_of(trusted) if trusted.any() and not trusted[first] else first
+
+    def _first_of(self, allowed: Array) -> int:
+        least = self.held_out[allowed].min()
         slack = np.maximum(self.margin, max(_OF_ERROR * least, _OF_ENERGY))
-        return int(np.argmax(self.held_out <= least + slack))
+        return int(np.argmax(allowed & (self.held_out <= least + slack)))
 
 
 def scan(

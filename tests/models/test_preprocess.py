@@ -24,6 +24,7 @@ from dfactor import NMF, PCA, Preprocess
 from dfactor.cli import main
 from tests.cells import counts, labelled, real_counts
 from tests.containers import Counted, sparse_chunks, values
+from tests.memory import peak_growth
 
 TENX = Path(__file__).parents[3] / "shared/data/omics/scanpy/10x_v3.h5"
 
@@ -67,6 +68,18 @@ def test_real_cells_match_scanpy(options):
 def test_a_10x_file_matches_scanpy():
     x = sc.read_10x_h5(TENX).X
     assert_like_scanpy(x, x, Preprocess(n_top_features=100, scale=True, max_value=10))
+
+
+def test_scanpy_finds_the_same_neighbours_in_what_is_written_back(tmp_path):
+    steps, path = Preprocess(n_top_features=300, scale=True, max_value=10), tmp_path / "cells.h5ad"
+    real_counts().write_h5ad(path)
+    dfactor.write_back(PCA(10, solver="covariance", preprocess=steps).fit(path), path)
+    ours, theirs = sc.read_h5ad(path), real_counts().copy()
+    theirs.obsm["X_pca"] = by_scanpy(theirs.X, steps, 10)[2]
+    for cells in (ours, theirs):
+        sc.pp.neighbors(cells, method="gauss", transformer="sklearn")
+    found, expected = (cells.obsp["distances"] > 0 for cells in (ours, theirs))
+    assert found.multiply(expected).sum() > 0.999 * expected.sum()
 
 
 def test_every_container(form):
@@ -153,6 +166,43 @@ def test_save_and_load(wrap, tmp_path):
     np.testing.assert_array_equal(loaded.transform(cells), model.transform(cells))
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["NMF", "KernelPCA", "ICA", "NonNegativePCA", "NMFRegressor"]
+    + [f"{kind}DiscriminantAnalysis" for kind in ("Linear", "Quadratic")],
+)
+def test_every_estimator_sees_what_preprocessing_by_hand_gives(name, tmp_path):
+    x, w, _ = counts(300, 40)
+    y = w if name == "NMFRegressor" else w.argmax(axis=1)
+    plain = getattr(dfactor, name)(**({} if "Discriminant" in name else {"n_components": 2}))
+    steps = Preprocess(n_top_features=8, target_sum=100)
+    clone(plain).set_params(preprocess=steps).fit(x, y).save(tmp_path / "model.zarr")
+    model = dfactor.load(tmp_path / "model.zarr")
+    by_hand = np.log1p(x / x.sum(axis=1, keepdims=True) * 100)
+    by_hand = by_hand[:, model.feature_statistics_.highly_variable]
+    verb = next(own for own in ("predict_proba", "predict", "transform") if hasattr(plain, own))
+    expected = getattr(plain.fit(by_hand, y), verb)(by_hand)
+    np.testing.assert_allclose(getattr(model, verb)(x), expected, atol=1e-5)
+    assert model.n_passes_ == plain.n_passes_ + 1
+
+
+def test_memory_stays_under_the_limit():
+    warm_up = """
+    import dask, dask.array as da, numpy as np, scipy.sparse as sp, dfactor
+    from tests.cells import counts
+    block = sp.csr_array(counts(250, 4000, depth=2000)[0].astype("f4"))
+    def cells(blocks):
+        return da.map_blocks(
+            lambda: block.copy(), chunks=((250,) * blocks, (4000,)), meta=block[:0, :0]
+        )
+    model = dfactor.PCA(5, preprocess=dfactor.Preprocess(n_top_features=200))
+    dask.config.set({"dfactor.memory-limit": "40MB"}, num_workers=2)
+    model.fit_transform(cells(4)).compute()
+    assert 200 * 8 * block.nnz > 10 * 40e6
+    """
+    assert peak_growth(warm_up, "model.fit_transform(cells(200)).compute()") < 40e6
+
+
 def test_clone_and_grid_search():
     x, w, _ = counts(200, 80)
     model = PCA(4, preprocess=Preprocess())
@@ -189,9 +239,9 @@ def test_a_checkpoint_knows_the_steps(tmp_path):
 
 
 def test_few_samples_of_many_features():
-    x = counts(12, 3000, depth=50_000)[0]
-    model = PCA(3, solver="gram", preprocess=Preprocess()).fit(da.from_array(x, (5, 1000)))
-    variances = by_scanpy(x, Preprocess(), 3)[1]
+    x, steps = counts(12, 3000, depth=50_000)[0], Preprocess(n_top_features=200)
+    model = PCA(3, solver="gram", preprocess=steps).fit(da.from_array(x, (5, 1000)))
+    variances = by_scanpy(x, steps, 3)[1]
     np.testing.assert_allclose(model.explained_variance_, variances, rtol=1e-6)
 
 

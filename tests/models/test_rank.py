@@ -8,7 +8,7 @@ from dfactor import Preprocess, select_rank
 from dfactor.cli import main
 from dfactor.engine import Block
 from dfactor.solvers.rank import _held_out
-from tests.cells import counts, labelled
+from tests.cells import counts, labelled, real_counts
 from tests.containers import Counted, sparse_chunks
 from tests.planted import ocean, parts
 
@@ -24,6 +24,13 @@ def test_a_planted_rank_is_found_in_counts(k):
 @pytest.mark.parametrize("noise", [0, 0.2])
 def test_a_planted_rank_with_weak_components(noise):
     assert select_rank(parts(300, 60, 5, noise)[0], range(2, 9), n_init=2).rank == 5
+
+
+def test_on_real_cells_a_stable_rank_beats_one_that_is_barely_better():
+    steps = Preprocess(n_top_features=300, scale=True, max_value=10)
+    found = select_rank(real_counts(), [4, 8, 14], preprocess=steps, n_init=3)
+    assert (found.table.held_out_error.idxmin(), found.rank) == (14, 8)
+    assert found.table.stability[8] > 0.9 > found.table.stability[14]
 
 
 def test_ranks_share_their_passes_whatever_the_chunking(scheduler, tmp_path):
