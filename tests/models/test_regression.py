@@ -1,5 +1,8 @@
 """NMFRegressor finds the minimum of each objective, and recovers what was planted."""
 
+import runpy
+from pathlib import Path
+
 import dask
 import dask.array as da
 import numpy as np
@@ -307,3 +310,14 @@ def test_score_is_r2_over_the_observed_values(shape):
     columns = zip(y.T, model.predict(x).T, ~np.isnan(y.T), strict=True)
     wanted = np.mean([r2_score(true[seen], found[seen]) for true, found, seen in columns])
     assert model.score(x, da.from_array(y, (40, 300))) == pytest.approx(wanted)
+
+
+@pytest.mark.filterwarnings("ignore:y has .* negative")
+def test_a_long_simulation_matches_least_squares():
+    script = runpy.run_path(Path(__file__).parents[2] / "examples" / "regression_simulation.py")
+    x, y = script["simulate"](4000, 5, np.random.default_rng(0))
+    errors = {
+        name: np.mean((model.fit(x[:2000], y[:2000]).predict(x[2000:]) - y[2000:]) ** 2)
+        for name, model in script["methods"]("hals").items()
+    }
+    assert [errors["joint"], errors["direct"]] == pytest.approx([errors["MR"]] * 2, rel=0.01)

@@ -44,7 +44,8 @@ def solve(
         steps = extrapolated(partial(_hals, scaled), start.normalized(), _ahead)
     outcome = iterate(steps, replace(stop, noise=1e-12))
     found = outcome.model.normalized()
-    found = Factors(divide(found.w * unit, norms[:, None]), found.d * found.w.any(axis=0)[:, None])
+    alive = found.w.max(axis=0) > 0
+    found = Factors(divide(found.w * unit, norms[:, None]), found.d * alive[:, None])
     return Outcome(found, [loss * unit**2 for loss in outcome.losses], outcome.converged)
 
 
