@@ -25,6 +25,9 @@ from dfactor.engine.plan import is_lazy
 from dfactor.engine.spill import fetch
 from dfactor.ops.arrays import Rows, as_rows, join, row_range
 
+DEALT = "records-deal"
+"""How the names of the tasks begin that cut up our own shuffle."""
+
 _SMALL_BYTES = 2**20
 # Tasks that are cheap and give the same answer twice, besides NumPy's and Python's operators.
 _PLAIN = {
@@ -150,7 +153,7 @@ def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) 
         if is_data(task):
             if len(blocks) > 1 and sizeof(task) > _SMALL_BYTES:
                 shared.add(key)
-        elif len(blocks) > 1 or is_future(task) or _ends_a_shuffle(needs[key]):
+        elif len(blocks) > 1 or is_future(task) or _ends_a_shuffle(key, needs[key]):
             shared.add(key)
         else:
             for source in needs[key]:
@@ -158,9 +161,11 @@ def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) 
     return shared
 
 
-def _ends_a_shuffle(sources: Iterable[Key]) -> bool:
-    """The workers hold a peer-to-peer shuffle's data, and the scheduler must place its readers."""
-    return any(isinstance(key, str) and key.startswith("shuffle-barrier") for key in sources)
+def _ends_a_shuffle(key: Key, sources: Iterable[Key]) -> bool:
+    """Such a task must run where the shuffled data is, which only the scheduler knows."""
+    if isinstance(key, tuple) and str(key[0]).startswith(DEALT):
+        return True
+    return any(isinstance(own, str) and own.startswith("shuffle-barrier") for own in sources)
 
 
 def _ancestors(

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -77,9 +78,12 @@ def storable(dataset: xr.Dataset) -> xr.Dataset:
     for name, variable in dataset.variables.items():
         if isinstance(variable.dtype, pd.api.extensions.ExtensionDtype):
             variable = xr.Variable(variable.dims, variable.to_numpy(), variable.attrs)
-        if variable.dtype.kind in "OU" and not _holds_dates(variable):
-            # Text of fixed width has no place in the Zarr specification.
-            variable = variable.astype(str).astype(object)
+        # Text of fixed width has no place in the Zarr specification.
+        if variable.dtype.kind == "U" and variable.chunks:
+            variable = variable.astype(np.dtypes.StringDType())
+        elif variable.dtype.kind in "OU":
+            variable = variable.compute()
+            variable = variable if _holds_dates(variable) else variable.astype(str).astype(object)
         if variable.chunks:
             sizes = variable.chunksizes.items()
             variable = variable.chunk({dim: max(*chunks, 1) for dim, chunks in sizes})
