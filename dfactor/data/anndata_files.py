@@ -65,7 +65,10 @@ def layer_of(adata: Any, name: str) -> Any:
 def matrix_of(adata: Any) -> Any:
     """X, with what is still on disk as a Dask array that any worker can read."""
     if adata.isbacked and adata.is_view:  # Whose X would be read whole.
-        return matrix_of(adata._adata_ref)[adata._oidx][:, adata._vidx]
+        rows, columns = (
+            i if isinstance(i, slice) else np.asarray(i) for i in (adata._oidx, adata._vidx)
+        )
+        return matrix_of(adata._adata_ref)[rows][:, columns]
     if adata.X is None:
         layers = [key for key in adata.layers if key is not None]
         raise ValueError(f"The AnnData has no X. Choose one of its layers {layers} with name=")
@@ -82,7 +85,7 @@ def lazy_if_stored(values: Any) -> Any:
     return values
 
 
-def lazy_matrix(node: Any, place: Location) -> da.Array:
+def lazy_matrix(node: Any, place: Location) -> Any:
     if isinstance(node, zarr.Array):
         return da.from_zarr(node)
     if hasattr(node, "dtype"):

@@ -19,6 +19,7 @@ from dfactor.data.annotated import from_anndata, is_anndata
 from dfactor.data.labels import COMPONENT, FEATURE, SAMPLE, Axis, Part
 from dfactor.data.matching import some
 from dfactor.data.matrix import Matrix
+from dfactor.data.side_by_side import side_by_side
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.data.zarr_stores import from_zarr_array, with_zeros_restored
 from dfactor.engine.plan import holds_sparse
@@ -136,7 +137,7 @@ def _from_xarray(data: xr.DataArray | xr.Dataset, dim: Dims, features: Axis | No
         columns.append(values.reshape((prod(shape), parts[-1].size)))
     across = Axis("xarray", tuple(parts))
     return Matrix(
-        columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1),
+        side_by_side(columns),
         Axis("xarray", (Part(samples, shape),), _coords_along(data, samples)),
         replace(across, coords=_coords_along(data, across.dims)),
     )

@@ -27,7 +27,7 @@ _STRIPE_CHUNKS = 2
 
 def is_in_columns(array: Any) -> bool:
     """Whether `in_rows` is worth it. What a cluster holds already is left where it is."""
-    blocks = array.numblocks if isinstance(array, da.Array) else ()
+    blocks: Any = array.numblocks if isinstance(array, da.Array) else ()
     return len(blocks) == 2 and blocks[0] == 1 < blocks[1] and not futures_of(array)
 
 
@@ -43,11 +43,11 @@ def in_rows(array: da.Array) -> da.Array:
     )
 
 
-def well_chunked(values: Any) -> da.Array:
+def well_chunked(values: Any) -> Any:
     """A dense array in even chunks, of whole rows unless that would take too much memory."""
     if not isinstance(values, da.Array):
         values = da.from_array(values, row_chunks(values.shape, values.itemsize), name=False)
-    lazy = read_directly(values)[0]
+    lazy: Any = read_directly(values)[0]
     stripe, stored = lazy.nbytes * lazy.chunksize[0] / lazy.shape[0], None
     if lazy.npartitions > lazy.numblocks[0] and stripe > _STRIPE_CHUNKS * chunk_bytes():
         stripes = [lazy.blocks[i] for i in range(lazy.numblocks[0])]

@@ -21,6 +21,7 @@ from zarr.storage import FsspecStore, LocalStore
 from dfactor.data.chunked import SOURCE
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
+from dfactor.store.location import not_visible
 
 # The wrappers that xarray puts around a Zarr array when it has nothing to decode.
 _TRANSPARENT = {
@@ -31,21 +32,33 @@ _TRANSPARENT = {
 }
 
 
-class DirectArray:
+class _Checked:
+    """A local array on a worker that cannot see it would read as all fill values."""
+
+    def __init__(self, array: Any, folder: Path) -> None:
+        self.array, self._folder = array, folder
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, key: Any) -> Any:
+        _require_visible(self._folder)
+        return self.array[key]
+
+
+class DirectArray(_Checked):
     """A Zarr array that answers slices itself, and leaves other selections to Zarr."""
 
     def __init__(self, array: zarr.Array[Any], folder: Path, codec: Any) -> None:
-        self._array, self._folder, self._codec = array, folder, codec
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+        super().__init__(array, folder)
+        self._codec = codec
         self._sharded, whole = array.shards is not None, array.shards or array.chunks
         self._grid = [size // own for size, own in zip(whole, array.chunks, strict=True)]
 
     def __getitem__(self, key: Any) -> Any:
         if not (isinstance(key, tuple) and len(key) == self.ndim and all(map(_is_range, key))):
-            return self._array[key]
+            return super().__getitem__(key)
         spans = [part.indices(size)[:2] for part, size in zip(key, self.shape, strict=True)]
         out = np.empty([max(stop - start, 0) for start, stop in spans], self.dtype)
-        chunks = self._array.chunks
+        chunks = self.array.chunks
         for overlap in product(*map(_overlaps, spans, chunks)):
             position, source, target = zip(*overlap, strict=True)
             if out[target].shape == chunks and out[target].flags.c_contiguous:
@@ -56,16 +69,12 @@ class DirectArray:
 
     def _decode(self, position: tuple[int, ...], out: Array) -> Array:
         shard, inner = zip(*map(divmod, position, self._grid), strict=True)
-        path = self._folder / self._array.metadata.encode_chunk_key(shard)
+        path = self._folder / self.array.metadata.encode_chunk_key(shard)
         try:
             stored = self._from_shard(path, inner) if self._sharded else np.fromfile(path, np.uint8)
         except FileNotFoundError:
-            if not self._folder.is_dir():
-                raise FileNotFoundError(
-                    f"{self._folder} is not visible from this process. On a cluster, put the "
-                    "input on a shared disk or in object storage"
-                ) from None
-            out[...] = self._array.fill_value or 0
+            _require_visible(self._folder)
+            out[...] = self.array.fill_value or 0
             return out
         try:
             if self._codec is None:
@@ -94,8 +103,9 @@ class DirectArray:
 
 def direct_if_plain(array: zarr.Array[Any]) -> Any:
     place = location_of(array)
-    direct = _direct(array, Path(place.path)) if place and place.local else None
-    return array if direct is None else direct
+    if place is None or not place.local:
+        return array
+    return _direct(array, Path(place.path)) or _Checked(array, Path(place.path))
 
 
 def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
@@ -113,8 +123,11 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
         if stored is None or (place := location_of(stored)) is None:
             continue
         places.append(str(place))
-        if unchanged and place.local and (direct := _direct(stored, Path(place.path))):
-            layers[name] = MaterializedLayer({name: direct})
+        if place.local and not isinstance(layer[name], _Checked):
+            reader = (
+                direct_if_plain(stored) if unchanged else _Checked(layer[name], Path(place.path))
+            )
+            layers[name] = MaterializedLayer({name: reader})
     graph = HighLevelGraph(layers, graph.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
 
@@ -134,6 +147,11 @@ def location_of(array: zarr.Array[Any] | zarr.Group) -> Location | None:
         place = Location(fs, f"{store.path}/{array.path}".rstrip("/"))
         return Location.of(place.path) if place.local else place
     return None
+
+
+def _require_visible(folder: Path) -> None:
+    if not any((folder / name).exists() for name in ("zarr.json", ".zarray")):
+        raise FileNotFoundError(not_visible(folder)) from None
 
 
 def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:

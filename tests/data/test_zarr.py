@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dfactor
+from dfactor.data.containers import as_matrix
 from dfactor.data.zarr_chunks import DirectArray, read_directly
 from tests.containers import stored
 from tests.planted import ocean
@@ -92,3 +93,16 @@ def test_a_damaged_chunk_is_named(tmp_path):
     (path / "c" / "1" / "0").write_bytes(b"rubbish")
     with pytest.raises(ValueError, match="c/1/0 is damaged"):
         dfactor.PCA(2).fit(path)
+
+
+@pytest.mark.parametrize("encoding", [{}, {"scale_factor": 0.5}, {"shards": (14, 9)}])
+def test_a_store_that_is_gone_does_not_read_as_fill_values(tmp_path, encoding):
+    path = tmp_path / "x.zarr"
+    data = xr.Dataset({"x": (("a", "b"), COUNTS.astype("f4"))})
+    data.to_zarr(path, encoding={"x": {"chunks": (7, 9), **encoding}})
+    values = as_matrix(path).values
+    assert is_direct(values) == ("scale_factor" not in encoding)
+    assert_array_equal(values, COUNTS)
+    path.rename(tmp_path / "moved")
+    with pytest.raises(FileNotFoundError, match="x is not visible"):
+        values.compute()
