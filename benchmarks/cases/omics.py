@@ -125,5 +125,7 @@ CASES = [
         worst_error,
         "a peak under 2 GB",
     ),
-    consensus_case("consensus", "CSR 30,000 x 2,000", partial(inputs.counts, 30_000, 2000, 400), 20),
+    consensus_case(
+        "consensus", "CSR 30,000 x 2,000", partial(inputs.counts, 30_000, 2000, 400), 20
+    ),
 ]

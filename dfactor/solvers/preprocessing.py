@@ -149,7 +149,7 @@ def profile(
         targets,
         *_observed(Moments(survey.rows, mean, scatter), survey, data, normalize),
         np.concatenate(stored) / survey.rows,
-        logged and _observed(logged, survey, data, True),
+        _observed(logged, survey, data, True) if logged else None,
     )
 
 
@@ -212,7 +212,7 @@ def _profile(
             stored = np.bincount(x.indices, minlength=x.shape[1]) if is_sparse(x) else len(totals)
             found = Moments.of(x, full=False), stored + np.zeros(x.shape[1]), Tally.of(totals[:0])
         tables.append(found)
-    return survey, tuple(tables), ahead and Moments.of(ahead(block).x, full=False)
+    return survey, tuple(tables), Moments.of(ahead(block).x, full=False) if ahead else None
 
 
 def _moments(block: Block) -> tuple[Survey, Moments]:
