@@ -100,7 +100,7 @@ def test_a_store_that_is_gone_does_not_read_as_fill_values(tmp_path, encoding):
     path = tmp_path / "x.zarr"
     data = xr.Dataset({"x": (("a", "b"), COUNTS.astype("f4"))})
     data.to_zarr(path, encoding={"x": {"chunks": (7, 9), **encoding}})
-    values = as_matrix(path).values
+    values = as_matrix(xr.open_zarr(path).x).values
     assert is_direct(values) == ("scale_factor" not in encoding)
     assert_array_equal(values, COUNTS)
     path.rename(tmp_path / "moved")
