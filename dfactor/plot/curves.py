@@ -26,7 +26,7 @@ def scree(model: Any, *, ax: Any = None) -> Figure:
     fitted, declared = vars(model.learned.values), model.declared()
     known = [n for n in _SIZES if fitted.get(n) is not None and declared[n].dims == (COMPONENT,)]
     if not known:
-        raise ValueError(f"A {type(model).__name__} has no variance or weight for each component")
+        raise ValueError(f"{type(model).__name__} has no variance or weight for each component")
     sizes = np.asarray(fitted[known[0]])
     numbers = np.arange(len(sizes))
     with style():
@@ -47,7 +47,7 @@ def loss(model: Any, *, ax: Any = None) -> Figure:
     """The loss after each iteration, on a logarithmic scale if it fell tenfold."""
     curve = getattr(model.learned.values, "loss_curve_", None)
     if curve is None:
-        raise ValueError(f"A {type(model).__name__} keeps no loss curve")
+        raise ValueError(f"{type(model).__name__} keeps no loss curve")
     curve = np.asarray(curve)
     with style():
         figure, ax = panel(ax)
