@@ -59,14 +59,12 @@ def in_order(labels: list[Any], dtype: np.dtype[Any]) -> Array:
 def class_axis(classes: Array, matrix: Matrix) -> Axis:
     if CLASS in (*matrix.features.dims, *matrix.samples.dims):
         raise ValueError(f"The data has a dim named {CLASS!r}, which the results need. Rename it")
-    return Axis.of_index(pd.Index(classes, tupleize_cols=False).infer_objects(), CLASS)
+    return Axis.of_index(pd.Index(_storable(classes)), CLASS)
 
 
 def with_gaps(classes: Array, *, storable: bool = False) -> Array:
     """The classes and then NaN, in a type that holds both. Stored text has "" for its NaN."""
-    if classes.dtype.kind == "O" and storable:
-        own = pd.Index(classes, tupleize_cols=False).infer_objects()
-        classes = np.array([str(one) for one in own]) if own.dtype == object else own.to_numpy()
+    classes = _storable(classes) if storable else classes
     kind = classes.dtype.kind
     if kind in "US" and storable:
         return np.append(classes, classes.dtype.type())
@@ -96,3 +94,13 @@ def accuracy(codes: Any, classes: Array, truth: Any, weights: Any) -> float:
     right = pick(np.maximum(codes, 0), classes, len(classes)) == truth
     hits, total = dask.compute((right * weights).sum(), weights.sum())
     return float(hits / total)
+
+
+def _storable(classes: Array) -> Array:
+    """Objects as numbers if they all are, and otherwise as text that tells them apart."""
+    if classes.dtype.kind != "O":
+        return classes
+    if (own := pd.Series(classes, dtype=object).infer_objects()).dtype.kind in "biuf":
+        return np.asarray(own)
+    words = [str(one) for one in classes]
+    return np.array(words if len(set(words)) == len(words) else [repr(one) for one in classes])

@@ -23,6 +23,7 @@ from dfactor.data.classes import (
 )
 from dfactor.data.companions import aligned
 from dfactor.data.containers import Dims
+from dfactor.data.label_json import from_json, require_json, to_json
 from dfactor.data.labels import FEATURE, Axis, label
 from dfactor.data.matrix import Matrix
 from dfactor.engine import Blocks
@@ -62,6 +63,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     n_samples_ = Fitted()
     offsets = Fitted(CLASS)
     running_scatter = Fitted("running_group", "running_feature", "running_other")
+    labels = Fitted()
     label_type = Fitted()
     met_empty_samples = Fitted()
 
@@ -128,7 +130,13 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     @property
     def classes_(self) -> Array:
         """The labels in order: that of every result with a ``class`` dim."""
-        return np.asarray(self.learned.axes[CLASS].index, self.learned.values.label_type)
+        fitted = self.learned.values
+        return in_order([from_json(own) for own in fitted.labels], np.dtype(fitted.label_type))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model to a Zarr store that `dfactor.load` and xarray can open."""
+        require_json(self.learned.values.labels)
+        super().save(path, overwrite=overwrite)
 
     def predict(self, X: Any, *, dim: Dims = None) -> Any:
         """The likeliest class of each sample: lazy or labelled if `X` is."""
@@ -151,7 +159,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         matrix = self._new_data(X, dim)
         if len(self.classes_) != 2:
             return self._by_class(matrix, self._rule(), np.asarray)
-        odds = self._decide(matrix, self._rule(), _log_odds, None, matrix.dtype)
+        odds = self._decide(matrix, self._rule(), _log_odds, None, np.float64)
         return label(odds, [matrix.samples], matrix.samples.container)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, dim: Dims = None) -> float:
@@ -233,6 +241,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
             class_count_=moments.counts,
             n_samples_=int(moments.counts.sum()),
             running_scatter=np.array(moments.scatters),
+            labels=[to_json(own) for own in as_scalars(classes)],
             label_type=classes.dtype.str,
             **self._solve(spread, moments.means, priors, blank),
             **seen,
@@ -256,9 +265,11 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     def _codes(self, matrix: Matrix) -> Any:
         return self._decide(matrix, self._rule(), _likeliest, None, np.intp)
 
-    def _by_class(self, matrix: Matrix, rule: Rule, finish: Callable[[Array], Array]) -> Any:
+    def _by_class(
+        self, matrix: Matrix, rule: Rule, finish: Callable[[Array], Array], dtype: Any = np.float64
+    ) -> Any:
         classes: Axis = self.learned.axes[CLASS]
-        values = self._decide(matrix, rule, finish, classes.size, matrix.dtype)
+        values = self._decide(matrix, rule, finish, classes.size, dtype)
         return label(values, [matrix.samples, classes], matrix.samples.container)
 
 

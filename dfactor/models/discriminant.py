@@ -32,7 +32,7 @@ class LinearDiscriminantAnalysis(GaussianClassifier, Decomposition):
         largest ratio of variance between classes to variance within them.
     shrinkage : float or "auto", optional
         From 0 to 1, how far the covariance moves towards a multiple of the identity. "auto"
-        shrinks the correlations instead, by an amount that it estimates.
+        estimates the amount, on features scaled to unit variance within classes.
     priors : list of float or "uniform", optional
         Of the classes in sorted order; by default their shares of the samples.
 
@@ -141,14 +141,14 @@ class LinearDiscriminantAnalysis(GaussianClassifier, Decomposition):
 
 
 @dataclass(eq=False, repr=False)
-class QuadraticDiscriminantAnalysis(GaussianClassifier, TransformerMixin):
+class QuadraticDiscriminantAnalysis(TransformerMixin, GaussianClassifier):
     """A classifier for Gaussian classes that each have a covariance of their own.
 
     Parameters
     ----------
     shrinkage : float or "auto", optional
         From 0 to 1, how far each covariance moves towards a multiple of the identity. "auto"
-        shrinks the correlations instead, by an amount that it estimates for each class.
+        estimates an amount for each class, on features scaled to unit variance within classes.
     priors : list of float or "uniform", optional
         Of the classes in sorted order; by default their shares of the samples.
 
@@ -179,7 +179,8 @@ class QuadraticDiscriminantAnalysis(GaussianClassifier, TransformerMixin):
 
     def transform(self, X: Any, *, dim: Dims = None) -> Any:
         """The Mahalanobis distance of each sample from each class, (n_samples, n_classes)."""
-        return self._by_class(self._new_data(X, dim), self._rule().distances, np.asarray)
+        matrix = self._new_data(X, dim)
+        return self._by_class(matrix, self._rule().distances, np.asarray, matrix.dtype)
 
     def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:
         """``fit(X, y).transform(X)``."""

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 
-from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles
+from dfactor.ops.arrays import Array, Rows, dense, is_sparse, join, tiles
 from dfactor.ops.cells import row_energy
 from dfactor.ops.products import times
 
@@ -16,6 +17,8 @@ Kind: TypeAlias = Literal["rbf", "poly", "linear"] | Function
 
 _CACHED_CELLS = 2**17
 _DIAGONAL_TILE = 64
+_PIECE_ROWS = 1024
+_MEDIAN_ROWS = 63
 # In kernel widths: far enough for a value of 0, and near enough to square in float32.
 _FAR = 1e15
 
@@ -36,7 +39,8 @@ class Kernel:
         if callable(self.kind):
             parts = [self.between(tile, tile).diagonal() for tile in tiles(x, _DIAGONAL_TILE)]
             return np.concatenate([np.zeros(0), *parts])
-        return self._of_products(_squared_norms(x, self.origin))
+        parts = [row_energy(shifted(tile, self.origin))[0] for tile in tiles(x, _PIECE_ROWS)]
+        return self._of_products(np.concatenate([np.zeros(0), *parts]))
 
     def between(self, x: Rows, y: Rows) -> Array:
         """The whole matrix, in float64."""
@@ -74,27 +78,33 @@ class Columns:
                 values = kernel.kind(dense(tile).astype(np.float64), self.right.T)
                 yield _finite(np.array(values, np.float64))
             return
-        for piece in tiles(x, 8 * height):
-            for values in self._sparse(piece) if is_sparse(x) else self._dense(piece, height):
+        for piece in tiles(x, max(height, _PIECE_ROWS)):
+            for tile in tiles(self._left(piece), height):
+                values = times(tile, self.right)
                 rbf = kernel.kind == "rbf"
                 yield np.exp(values, out=values) if rbf else kernel._of_products(values)
 
-    def _dense(self, x: Array, height: int) -> Iterator[Array]:
-        left = x - self.kernel.origin
-        if self.kernel.kind == "rbf":
-            points = np.clip(left * np.sqrt(self.kernel.gamma), -_FAR, _FAR)
-            left = np.ones((len(x), len(self.right)), self.right.dtype)
-            left[:, :-2], left[:, -2] = points, row_energy(points)[0]
-        return (tile @ self.right for tile in tiles(left, height))
+    def _left(self, x: Rows) -> Rows:
+        points = shifted(x, self.kernel.origin)
+        if self.kernel.kind != "rbf":
+            return points
+        points = points * np.sqrt(self.kernel.gamma)
+        if not is_sparse(points):
+            points.clip(-_FAR, _FAR, out=points)
+        extra = np.column_stack([row_energy(points)[0], np.ones(x.shape[0])])
+        return join([points, extra], axis=1).astype(self.right.dtype, copy=False)
 
-    def _sparse(self, x: Rows) -> Iterator[Array]:
-        """The origin is subtracted implicitly, which needs `right` in float64."""
-        kernel, right = self.kernel, self.right[: x.shape[1]]
-        values = times(x, right) - kernel.origin @ right
-        if kernel.kind == "rbf":
-            values *= np.sqrt(kernel.gamma)
-            values += self.right[-1] - kernel.gamma * _squared_norms(x, kernel.origin)[:, None]
-        yield values
+
+def typical_row(x: Rows) -> Array:
+    """A median of some rows. It is zero in the features that are mostly zero."""
+    return np.asarray(np.median(dense(x[:_MEDIAN_ROWS]), axis=0), np.float64)
+
+
+def shifted(x: Rows, origin: Array) -> Rows:
+    """x - origin, in float64. Sparse rows less a `typical_row` stay about as sparse."""
+    if not is_sparse(x):
+        return x - origin
+    return x - sp.csr_array(np.ones((x.shape[0], 1))) @ sp.csr_array(origin[None])
 
 
 def on_matrices(function: Function, x: Rows) -> Function:
@@ -120,19 +130,12 @@ def on_matrices(function: Function, x: Rows) -> Function:
 
 def median_gamma(x: Rows) -> float:
     """1 / median |x - y|^2, over the pairs of rows that differ."""
-    x = x.astype(np.float64)
-    x = x if is_sparse(x) else x - np.median(x, axis=0)
+    x = shifted(x, typical_row(x))
     products = dense(x @ x.T)
     sizes = products.diagonal() + products.diagonal()[:, None]
     squares = sizes - 2 * products
     apart = squares[np.triu(squares > 1e-13 * sizes, 1)]
     return float(1 / np.median(apart)) if len(apart) else 1.0
-
-
-def _squared_norms(x: Rows, origin: Array) -> Array:
-    if is_sparse(x):
-        return np.asarray(row_energy(x)[0] - 2 * (x @ origin) + origin @ origin)
-    return np.concatenate([np.zeros(0), *(row_energy(t - origin)[0] for t in tiles(x, 1024))])
 
 
 def _pair_by_pair(function: Function, left: Array, right: Array) -> Array:

@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, Rows, dense, divide, join, scale_columns, tiles
 from dfactor.ops.cells import row_energy
-from dfactor.ops.kernels import Columns, Kernel, Kind, median_gamma, on_matrices
+from dfactor.ops.kernels import Columns, Kernel, Kind, median_gamma, on_matrices, typical_row
 from dfactor.ops.landmarks import choose_landmarks
 from dfactor.ops.sampling import Sample
 from dfactor.ops.spectrum import signs, top_eigen
@@ -89,12 +89,12 @@ def kernel_pca(data: Blocks, problem: Problem) -> tuple[Solution, int]:
     else:
         rows = rows if heavy is None or n <= size else join([rows, heavy.x])
         found = _nystrom(survey.cleaned(data), n, rows, kernel, problem)
-    return _finished(found, problem.components, survey.present), n
+    return _finished(found, problem.components, sample.x[:_PROBE_ROWS], survey.present), n
 
 
 def embed(data: Blocks, embedding: Embedding) -> Any:
     """Scores in the data's float type, lazy if the data is."""
-    single = embedding.in_float32 and data.dtype == np.float32 and not data.sparse
+    single = embedding.in_float32 and data.dtype == np.float32
     kernel, landmarks = embedding.kernel, np.nan_to_num(embedding.landmarks)
     if callable(kernel.kind):
         kernel = replace(kernel, kind=on_matrices(kernel.kind, landmarks))
@@ -109,9 +109,7 @@ def _kernel(sample: Sample, problem: Problem) -> Kernel:
     rows = sample.x[np.argsort(-sample.priority)[:_MEDIAN_ROWS]]
     if gamma == "median":
         gamma = median_gamma(rows) if kind in ("rbf", "poly") else 1.0
-    origin = np.zeros(rows.shape[1])
-    if kind in ("rbf", "linear"):
-        origin = np.median(dense(rows[:63]), axis=0).astype(np.float64)
+    origin = typical_row(rows) if kind in ("rbf", "linear") else np.zeros(rows.shape[1])
     kind = on_matrices(kind, rows) if callable(kind) else kind
     kernel = Kernel(kind, float(gamma), problem.degree, problem.coef0, origin)
     if callable(kind) or (kind == "poly" and problem.coef0 < 0):
@@ -154,7 +152,7 @@ def _nystrom(data: Blocks, n: int, rows: Rows, kernel: Kernel, problem: Problem)
     landmarks = dense(rows[chosen])
     whitener = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
     reach = kernel.gamma * row_energy(landmarks - kernel.origin)[0]
-    single = kernel.kind == "rbf" and data.dtype == np.float32 and not data.sparse
+    single = kernel.kind == "rbf" and data.dtype == np.float32
     single = single and reach.max() < _FLOAT32_REACH
 
     # Summing k k' and whitening once is a third of the work of whitening every row, but squares
@@ -184,12 +182,11 @@ def _nystrom(data: Blocks, n: int, rows: Rows, kernel: Kernel, problem: Problem)
     return Solution(embedding, values, total, max(missed, 0))
 
 
-def _finished(found: Solution, count: int | None, present: Array) -> Solution:
-    """With `count` components, the landmark that scores furthest on each being on its plus side."""
+def _finished(found: Solution, count: int | None, rows: Rows, present: Array) -> Solution:
+    """With `count` components, each signed so that the furthest of `rows` scores above zero."""
     own, real = found.embedding, int(np.count_nonzero(found.values))
     spare = (count or max(real, 1)) - real
-    # The scores are better conditioned than the coefficients, so they choose the signs.
-    probe = own.kernel.between(own.landmarks[:_PROBE_ROWS], own.landmarks) - own.centre
+    probe = own.kernel.between(rows, own.landmarks) - own.centre
     coefficients = own.coefficients[:, :real]
     coefficients = np.pad(coefficients * signs((probe @ coefficients).T), [(0, 0), (0, spare)])
     landmarks = np.where(present, own.landmarks, np.nan)

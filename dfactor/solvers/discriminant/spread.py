@@ -49,7 +49,7 @@ class Spread:
             own = scatter[np.ix_(live, live)] / max(count, 1)
             own[~varies], own[:, ~varies] = 0, 0
             freedom = count - (np.count_nonzero(moments.counts) if moments.pooled else 1)
-            amounts[i] = _shrink(own, shrinkage, freedom)
+            amounts[i] = _shrink(own, shrinkage, freedom, np.where(varies, within[live], 0))
             covariances.append(own)
         pooled = sum(own * n for own, n in zip(covariances, counts / counts.sum(), strict=True))
 
@@ -84,27 +84,28 @@ class Spread:
         return bool(_TOL * smallest > 4 * eps)
 
 
-def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float) -> float:
-    """In place, and by how much. A number moves it towards the mean variance times the identity;
-    "auto" moves it towards its own diagonal, so that units do not matter."""
-    p, target = len(covariance), covariance.diagonal().copy()
-    if shrinkage == "auto":
-        amount = _oracle_approximation(covariance, freedom)
-    else:
-        amount, target = float(shrinkage or 0), np.full(p, target.sum() / max(p, 1))
+def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float, pooled: Array) -> float:
+    """Towards the mean variance times the identity, in place. Returns by how much.
+
+    "auto" first puts the features in units of their `pooled` variances, so that their own units
+    do not matter.
+    """
+    if not shrinkage:
+        return 0.0
+    units = pooled if shrinkage == "auto" else np.ones(len(pooled))
+    scaled, p = divide(divide(covariance, units**0.5), units[:, None] ** 0.5), (units > 0).sum()
+    amount = _oracle_approximation(scaled, int(p), freedom) if shrinkage == "auto" else shrinkage
     covariance *= 1 - amount
-    covariance[np.diag_indices(p)] += amount * target
-    return amount
+    covariance[np.diag_indices(len(units))] += amount * np.trace(scaled) / max(p, 1) * units
+    return float(amount)
 
 
-def _oracle_approximation(covariance: Array, n: float) -> float:
-    """Chen, Wiesel, Eldar and Hero (2010), equation 23, on the correlations.
+def _oracle_approximation(covariance: Array, p: int, n: float) -> float:
+    """Chen, Wiesel, Eldar and Hero (2010), equation 23.
 
     Unlike Ledoit and Wolf's estimate it needs no fourth moments, and so no second pass.
     """
-    spread = np.sqrt(covariance.diagonal().clip(min=0))
-    p = np.count_nonzero(spread)
-    squares = float((divide(divide(covariance, spread), spread[:, None]) ** 2).sum())
-    if p < 2 or squares - p <= _ROUNDING:
+    trace, squares = float(np.trace(covariance)), float((covariance**2).sum())
+    if p < 2 or squares * p <= trace**2 * (1 + _ROUNDING):
         return 1.0
-    return float(min(((1 - 2 / p) * squares + p**2) / ((n + 1 - 2 / p) * (squares - p) + _EPS), 1))
+    return min(((1 - 2 / p) * squares + trace**2) / ((n + 1 - 2 / p) * (squares - trace**2 / p)), 1)

@@ -1,7 +1,7 @@
 """From the data to its sources, by any of the algorithms."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -23,6 +23,8 @@ Algorithm: TypeAlias = Literal[
 ]
 
 _MEMORY = 7
+# A sample's own error is larger than this, so a finer tolerance would be wasted on it.
+_ROUGH = 1e-3
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,19 @@ def separate(data: Blocks, problem: Problem) -> Separation:
     sample, signals = whitened(data, found.mean, basis, offset, problem.seed)
 
     # Drawn among the features, because rounding can turn axes of equal variance any way.
-    noise = np.random.default_rng(problem.seed).standard_normal((k, data.shape[1]))
-    w = orthonormal(noise @ np.nan_to_num(axes.T))
+    present = np.isfinite(found.mean)
+    noise = np.random.default_rng(problem.seed).standard_normal((k, present.sum()))
+    w = orthonormal(noise @ axes.T[present])
     if non_negative:
         w *= np.where(w @ offset < 0, -1, 1)[:, None]
+    if fixed := problem.algorithm in ("fastica", "deflation"):
+        # Far from a solution FastICA is chaotic, and rounding would choose the optimum it reaches.
+        w = _solve(sample or signals, w, replace(problem, algorithm="picard"), _ROUGH).model
+        w = unit_rows(w)
     if sample is not None:
-        # The sample's own error is larger than this, so more would be wasted.
-        w = _solve(sample, w, problem, max(problem.tol, 1e-3), lambda _: None).model
+        w = _solve(sample, w, problem, max(problem.tol, _ROUGH)).model
         w = w @ sample.correction @ np.linalg.inv(signals.correction)
-    quantity = "change" if problem.algorithm in ("fastica", "deflation") else "loss"
+    quantity = "change" if fixed else "loss"
     outcome = _solve(signals, w, problem, problem.tol, partial(data.report, quantity=quantity))
 
     # Unit variance with n - 1 degrees of freedom, like the scores of a whitened PCA.
@@ -114,7 +120,11 @@ def _principal(data: Blocks, problem: Problem) -> pca.Components:
 
 
 def _solve(
-    signals: Signals, w: Array, problem: Problem, tol: float, report: Callable[[float], None]
+    signals: Signals,
+    w: Array,
+    problem: Problem,
+    tol: float,
+    report: Callable[[float], None] = lambda _: None,
 ) -> Outcome[Array]:
     def follow(steps: Iterator[tuple[Array, float]]) -> Outcome[Array]:
         return iterate(steps, Stop(0, problem.max_iter), report)
