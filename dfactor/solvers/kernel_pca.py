@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
-from dfactor.engine import Block, Blocks
+from dfactor.engine import Block, Blocks, one_blas_thread
 from dfactor.ops.arrays import Array, Rows, dense, divide, join, scale_columns, tiles
 from dfactor.ops.cells import row_energy
 from dfactor.ops.kernels import Columns, Kernel, Kind, median_gamma, on_matrices, typical_row
@@ -146,11 +146,12 @@ def _exact(rows: Rows, kernel: Kernel, count: int | None) -> Solution:
 
 
 def _nystrom(data: Blocks, n: int, rows: Rows, kernel: Kernel, problem: Problem) -> Solution:
-    chosen, root, guess = choose_landmarks(rows, kernel, problem.landmarks, problem.seed)
+    with one_blas_thread():  # Many small products, in both NumPy's BLAS and SciPy's.
+        chosen, root, guess = choose_landmarks(rows, kernel, problem.landmarks, problem.seed)
     if not len(chosen):  # The kernel is zero.
         return _exact(rows[:2], kernel, None)
     landmarks = dense(rows[chosen])
-    whitener = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
+    whitener = dtrtri(root, lower=True)[0]
     reach = kernel.gamma * row_energy(landmarks - kernel.origin)[0]
     single = kernel.kind == "rbf" and data.dtype == np.float32
     single = single and reach.max() < _FLOAT32_REACH
