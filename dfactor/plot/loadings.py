@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.dates import ConciseDateFormatter
@@ -72,12 +73,15 @@ def components(
 
 
 def _loadings(model: Any) -> dict[Hashable, xr.DataArray]:
+    if hasattr(type(model), "factors_"):
+        factors = (_factor(number, own) for number, own in enumerate(model.factors_))
+        return {factor.dims[0]: factor for factor in factors}
     if isinstance(model, Decomposition):
         values = model.loadings()
         axes = [Axis.plain(COMPONENT, len(values)), model.named_features()]
         model = label(values, axes, "xarray")
     elif not isinstance(model, xr.DataArray | xr.Dataset):
-        model = model.to_dataset()
+        raise ValueError(f"{type(model).__name__} has no components to draw")
     arrays = {None: model} if isinstance(model, xr.DataArray) else model.data_vars
     if "components" in arrays:  # An accessor's result, which also holds the scores.
         arrays = {None: arrays["components"]}
@@ -85,6 +89,17 @@ def _loadings(model: Any) -> dict[Hashable, xr.DataArray]:
     if not found:
         raise ValueError("There are no loadings to draw: nothing has a component dim and another")
     return found
+
+
+def _factor(number: int, factor: Any) -> xr.DataArray:
+    if isinstance(factor, xr.DataArray):
+        return factor
+    coords = {COMPONENT: np.arange(factor.shape[1])}
+    dim = f"mode {number}"
+    if isinstance(factor, pd.DataFrame):
+        dim = factor.index.name or dim
+        coords[dim] = factor.index.to_numpy()
+    return xr.DataArray(np.asarray(factor), coords, (dim, COMPONENT))
 
 
 def _drawable(array: xr.DataArray, shape: tuple[int, int] | None) -> xr.DataArray:

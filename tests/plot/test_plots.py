@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 
+import dfactor
 from dfactor import NMF, PCA, ConsensusNMF, JointNMF, Preprocess, plot, select_rank
 from dfactor.cli import main
 from tests.cells import counts, labelled
@@ -121,6 +122,16 @@ def test_each_table_has_its_panels(cells):
     data = xr.Dataset({"rna": cells, "protein": (("cell", "marker"), cells.values[:, :3])})
     titles = [ax.get_title() for ax in plot.components(JointNMF(2).fit(data), [1]).axes]
     assert titles == ["component 1: rna", "component 1: protein"]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_each_factor_of_a_tensor_has_its_panels(named):
+    field = ocean().fillna(0)
+    model = dfactor.NTF(2).fit(field if named else field.values)
+    panels = plot.components(model, [1]).axes
+    modes = field.dims if named else ["mode 0", "mode 1", "mode 2"]
+    assert [ax.get_title() for ax in panels] == [f"component 1: {mode}" for mode in modes]
+    np.testing.assert_array_equal(panels[0].lines[0].get_ydata(), model.factors_[0][:, 1])
 
 
 def test_from_the_command_line(cells, tmp_path, monkeypatch):
