@@ -50,5 +50,15 @@ def transform(
     outputs = fitted.outputs(dfactor.open(source, name), dim or None)
     if not outputs:
         raise ValueError(f"A {type(fitted).__name__} does not transform data")
-    write(xr.Dataset(outputs), output, overwrite=overwrite, inputs=inputs)
+    write(_joined(outputs), output, overwrite=overwrite, inputs=inputs)
     click.echo(f"Wrote {', '.join(outputs)} to {Location.of(output)}")
+
+
+def _joined(outputs: dict[str, xr.DataArray]) -> xr.Dataset:
+    """A coordinate that has the name of an output or its dim, as an earlier prediction may,
+    gives way as ``input_...``."""
+    taken, renamed = {*outputs, *(dim for array in outputs.values() for dim in array.dims)}, {}
+    for name, array in outputs.items():
+        clashes = taken & set(array.coords) - set(array.dims)
+        renamed[name] = array.rename({own: f"input_{own}" for own in clashes})
+    return xr.Dataset(renamed)

@@ -150,6 +150,8 @@ def _header(
         """Empty for a title or a note. R leaves out the name of the column of labels."""
         filled = _filled_width(row)
         names = [""] * (len(row) < usual and filled == width - 1) + row[:filled]
+        if len(names) == width - 1 > 1 and (width > 4 or width - 1 not in numeric):
+            names.append("")  # Only the last column has no name.
         return names if len(names) == width and 2 * sum(map(bool, names)) >= width else []
 
     def is_wordy(names: list[str]) -> bool:

@@ -99,6 +99,7 @@ def test_options_settle_what_is_ambiguous(saved):
         ("1,,\n4,5,6\n7,8,9\n", (3, 3), None),
         ("0,1,2\n4,5,6\n", (1, 3), None),
         ("a,b\n1,2\n3,4\n", (2, 2), None),
+        ("a,b,\n1,2,x\n3,4,y\n", (2, 2), ["x", "y"]),
         (",0,1\n5,1,2\n6,3,4\n", (2, 2), [5, 6]),
         ("gene_id,a,b\n7157,1,2\n672,3,4\n", (2, 2), [7157, 672]),
         ("zip,a,b\n01234,1,2\n90210,3,4\n", (2, 2), ["01234", "90210"]),
@@ -110,6 +111,7 @@ def test_options_settle_what_is_ambiguous(saved):
 def test_labels_are_told_from_data(saved, text, shape, rows):
     table = dfactor.open(saved(text))
     assert table.shape == shape
+    assert not text.startswith("a,b") or list(table.column.values) == ["a", "b"]
     assert (list(table.row.values) if "row" in table.coords else None) == rows
 
 

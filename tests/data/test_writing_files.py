@@ -143,3 +143,17 @@ def test_from_a_file_to_scores_in_the_shell(tmp_path, monkeypatch):
     assert "--decimal" in run("info x.txt", 1)
     run("convert x.txt y.zarr --decimal ,")
     assert dfactor.open("y.zarr")[0, 0] == 1.234
+
+
+def test_a_column_may_have_the_name_of_an_output(tmp_path):
+    adata = cells()
+    adata.obs["prediction"], adata.obs["class"] = "earlier", adata.obs.cell_type
+    model = dfactor.LinearDiscriminantAnalysis().fit(adata, "class")
+    model.save(tmp_path / "model.zarr")
+    paths = tmp_path / "model.zarr", write(adata, tmp_path, "h5ad"), tmp_path / "out.parquet"
+    result = CliRunner().invoke(main, ["transform", *map(str, paths)])
+    assert result.exit_code == 0, result.output
+    table = pd.read_parquet(paths[2])
+    assert_array_equal(table.prediction, model.predict(adata))
+    assert set(table.input_prediction) == {"earlier"}
+    assert list(table.input_class) == list(adata.obs.cell_type)
