@@ -7,7 +7,8 @@ if find_spec("matplotlib") is None:
 
 from dfactor.plot.canvas import save
 from dfactor.plot.curves import loss, ranks, scree
+from dfactor.plot.forecasts import backtest
 from dfactor.plot.loadings import components
 from dfactor.plot.scatter import scores
 
-__all__ = ["components", "loss", "ranks", "save", "scores", "scree"]
+__all__ = ["backtest", "components", "loss", "ranks", "save", "scores", "scree"]

@@ -1,0 +1,1 @@
+"""Calendars, the forecaster, backtests and the scheduled job."""

@@ -1,0 +1,1 @@
+"""Non-negative forecasts: a few factors that all locations share, plus terms of their own."""
