@@ -1,27 +1,33 @@
 """Non-negative matrix factorization."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from dfactor.data.companions import aligned
-from dfactor.data.containers import Dims, as_matrix
+from dfactor.data.containers import Dims
+from dfactor.data.estimates import estimate
 from dfactor.data.labels import COMPONENT, FEATURE
-from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
-from dfactor.data.weights import feature_weights
-from dfactor.engine import Block
+from dfactor.data.observed import Observed, from_table, with_weights
+from dfactor.engine import Blocks
+from dfactor.models import imputing, non_negative
 from dfactor.models.base import Decomposition, Fitted
-from dfactor.models.parameters import Amount, Count, Loss, RandomState, Ratio, seed_of
-from dfactor.ops import nnls
-from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
-from dfactor.solvers.nmf import squared
-from dfactor.solvers.nmf.objective import Factor
-from dfactor.solvers.projection import Projection
+from dfactor.models.nmf_start import given_start
+from dfactor.models.non_negative import Ids, Ridge
+from dfactor.models.parameters import (
+    Amount,
+    Count,
+    Loss,
+    RandomState,
+    Ratio,
+    check_parameters,
+    seed_of,
+)
+from dfactor.ops.arrays import Array, divide
+from dfactor.solvers import gaps, weighted
+from dfactor.solvers.nmf import routes, scoring, squared
+from dfactor.solvers.weighted.scores import RowProblem
 from dfactor.store import PathLike
 
 
@@ -33,11 +39,12 @@ class NMF(Decomposition):
     ----------
     n_components : int, optional
         By default, the rows of a given `H`, or else the smaller side of the data.
-    loss : {"frobenius"}
-        Half the sum of squared errors.
+    loss : {"frobenius", "kullback-leibler", "itakura-saito", "logistic"} or float
+        Half the squared error, or the loss for counts, powers or probabilities. A number is the
+        beta of a beta divergence.
     solver : {"auto", "hals", "mu"}
         "hals" converges on a sample, then finishes in a few passes. "mu" makes multiplicative
-        updates, one pass each. "auto" is "hals".
+        updates, one pass each. "auto" is "hals" for the squared loss, and else "mu" with momentum.
     init : {"nndsvd", "random"}
         The first start, unless `fit` is given one. Further starts are random.
     n_init : int
@@ -46,6 +53,11 @@ class NMF(Decomposition):
         Penalties on the scores and on the components, free of the data's units. Try 0.001 to 0.1.
     l1_ratio : float
         The share of each penalty that is L1, and so makes zeros. The rest is L2.
+    orthogonality : float
+        A penalty on the overlap between components, free of the data's units. Try 0.01 to 0.3.
+    ridge : float or "auto"
+        Pulls both factors towards the constant that predicts the mean. "auto" is 0 for complete
+        data; with gaps, it is chosen on held-out cells.
     normalize : {"l2", "l1"}
         Each component has unit length, or sums to one and reads as probabilities.
     tol : float
@@ -64,7 +76,8 @@ class NMF(Decomposition):
     loss_curve_ : (n_iter_,)
         The loss, with its penalties, after each iteration.
     reconstruction_err_ : float
-        The Frobenius norm of ``X - W @ H``.
+        The Frobenius norm of ``X - W @ H``; in general, the root of twice the loss.
+    ridge_ : float
     n_components_, n_samples_, n_iter_, n_passes_ : int
 
     Examples
@@ -87,6 +100,8 @@ class NMF(Decomposition):
     alpha_W: Amount = 0.0
     alpha_H: Amount = 0.0
     l1_ratio: Ratio = 0.0
+    orthogonality: Amount = 0.0
+    ridge: Ridge = "auto"
     normalize: Literal["l2", "l1"] = "l2"
     tol: Amount = 1e-4
     max_iter: Count = 500
@@ -99,6 +114,9 @@ class NMF(Decomposition):
     reconstruction_err_ = Fitted()
     n_samples_ = Fitted()
     n_iter_ = Fitted()
+    ridge_ = Fitted()
+    had_gaps = Fitted()
+    table_columns = Fitted()
     score_l1 = Fitted(COMPONENT)
     score_ridge = Fitted(COMPONENT)
 
@@ -109,6 +127,8 @@ class NMF(Decomposition):
         *,
         dim: Dims = None,
         weights: Any = None,
+        ids: Ids = None,
+        value: str | None = None,
         W: Any = None,
         H: Any = None,
         checkpoint: PathLike | None = None,
@@ -118,63 +138,122 @@ class NMF(Decomposition):
         Parameters
         ----------
         X : array, sparse matrix, DataFrame, DataArray, Dataset or path
-            No negative values. Samples and features that are wholly NaN are left out.
+            No negative values. NaN is a gap; samples and features with no value are left out.
         dim : str or list of str, optional
             The sample dims; by default the first.
-        weights : array, Series, DataArray or str, optional
-            The weight of each feature's squared error, such as a grid cell's area.
+        weights : array, Series, DataFrame, DataArray or str, optional
+            The weight of each feature's loss, such as a grid cell's area, or of each cell's.
+        ids : two str, optional
+            If X is a table of the observed cells: its columns for the sample and the feature, such
+            as user,film. Cells that it does not list are gaps.
+        value : str, optional
+            That table's column of values.
         W, H : arrays, optional
             Your own start. Only ``solver="mu"`` has a use for `W`.
         checkpoint : path, optional
             Where to record progress, so that the same call resumes after a crash.
         """
-        matrix = self._training_data(X, dim)
-        weights = None if weights is None else feature_weights(weights, matrix.features)
-        roots = np.ones(matrix.shape[1]) if weights is None else np.sqrt(weights)
-        start, companions = self._start(matrix, W, H)
-        problem = self._problem(matrix, None if start is None else start * roots)
+        columns = non_negative.table_columns(ids, value, dim)
+        if columns is None:
+            observed = with_weights(self._training_data(X, dim), weights, X)
+        elif len(columns) > 3 or self.preprocess is not None:
+            raise ValueError("NMF of a table of cells takes two ids (NTF more), and no preprocess")
+        else:
+            check_parameters(self)
+            observed = from_table(X, columns[:-1], columns[-1], weights)
+        matrix = observed.matrix
+        start, riders = given_start(matrix, W, H, use_w=self.solver == "mu")
+        request = routes.Request(
+            self._problem(matrix, start),
+            non_negative.checked_divergence(self.loss, self.solver),
+            self.ridge,
+            weighted.Layout((), observed.listed, observed.by_feature),
+            cell_weights=observed.by_cell is not None,
+            start_rides=bool(riders),
+        )
+        upright = start is not None or self.solver == "mu" or self.orthogonality
         with self._running(matrix, checkpoint) as run:
-            transpose = matrix.wide and start is None and self.solver != "mu"
-            data = matrix.transposed(run) if transpose else matrix.blocks(run, *companions)
-            if weights is not None:
-                data = data.through(partial(_weighted, roots=roots))
-            found = squared.solve(data, problem)
-        if self.tol and not found.converged:
-            message = f"NMF has not converged in max_iter={self.max_iter} iterations. Raise it"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        if not found.factor.lengths.any():
+            transpose = observed.wide and not upright
+            data = observed.transposed(run) if transpose else observed.blocks(run, *riders)
+            found = routes.solve(data, request)
+        non_negative.warn_unless(found.converged, self)
+        if not found.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")
 
-        h = divide(found.factor.h, roots) * (found.factor.lengths > 0)[:, None]
+        h = found.h * (found.lengths > 0)[:, None]
         power = 1 if self.normalize == "l1" else 2
         norms = np.nansum(h**power, axis=1) ** (1 / power)
-        sizes = norms * (found.totals if power == 1 else found.factor.lengths)
+        sizes = norms * (found.totals if power == 1 else found.lengths)
         order = np.argsort(-sizes, kind="stable")
-        factor = Factor(np.nan_to_num(found.factor.h), found.factor.lengths)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
             components_=divide(h, norms[:, None])[order].astype(matrix.dtype),
             weights_=sizes[order],
-            feature_weights_=weights,
+            feature_weights_=observed.by_feature,
             loss_curve_=np.array(found.losses),
             reconstruction_err_=found.error,
             n_components_=len(h),
             n_samples_=found.samples,
             n_iter_=len(found.losses),
             n_passes_=run.passes,
-            score_l1=divide(found.objective.l1_w, norms)[order],
-            score_ridge=divide(found.objective.ridge_for_w(factor), norms**2)[order],
+            ridge_=found.ridge,
+            had_gaps=found.gaps,
+            table_columns=columns,
+            score_l1=divide(found.linear, norms)[order],
+            score_ridge=divide(found.quadratic, norms**2)[order],
         )
 
-    def transform(self, X: Any, *, dim: Dims = None) -> Any:
-        """The best W for `X`, (n_samples, n_components): lazy or labelled if `X` is."""
-        fitted = self.learned.values
-        h = fitted.components_.astype(np.float64)
-        basis = (h if fitted.feature_weights_ is None else h * fitted.feature_weights_).T
-        gram = np.nan_to_num(h) @ np.nan_to_num(basis) + np.diag(fitted.score_ridge)
-        finish = partial(_scores, gram=gram, l1=fitted.score_l1)
-        return self._project(X, dim, Projection(basis, finish=finish, non_negative=True))
+    def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:
+        """``fit(X).transform(X)``, with the same weights for both."""
+        by_cell = self.fit(X, y, dim=dim, **options).learned.values.feature_weights_ is None
+        weights = {"weights": options["weights"]} if by_cell and "weights" in options else {}
+        return self.transform(X, dim=dim, **weights)
+
+    def transform(self, X: Any, *, dim: Dims = None, weights: Any = None) -> Any:
+        """The best W for the observed cells of `X`, (n_samples, n_components): lazy or labelled
+        if `X` is. `weights` multiply those of the features that `fit` was given."""
+        observed = self._observed(X, dim, weights)
+        matrix, by_cell = observed.matrix, observed.by_cell is not None
+        with self._running(matrix) as run:
+            data = observed.blocks(run)
+            problem = self._row_problem(observed, data)
+            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
+            if stored_wide and scoring.shares_gram(problem, by_cell):
+                values = gaps.project(matrix.transposed(run), scoring.projection(problem))
+            else:
+                score = scoring.scorer(problem, by_cell)
+                values = data.map("transform", score, width=self.n_components_, dtype=data.dtype)
+        return self._as_scores(values, matrix)
+
+    def impute(self, X: Any, *, dim: Dims = None, weights: Any = None, at: Any = None) -> Any:
+        """`X` with the model's estimates in its gaps: lazy or labelled if `X` is.
+
+        If `X` is a table of cells, `at` is a table of the ids of those that are wanted, and the
+        result has an estimate for each of its records.
+        """
+        observed, h = self._observed(X, dim, weights), self.learned.values.components_
+        matrix = observed.matrix
+        if observed.listed != (at is not None):
+            raise ValueError(
+                "impute needs `at` for a table of cells, and takes it for nothing else"
+            )
+        with self._running(matrix) as run:
+            data = observed.blocks(run)
+            problem = self._row_problem(observed, data)
+            score = scoring.scorer(problem, observed.by_cell is not None)
+            ceiling = problem.divergence.ceiling
+            if at is None:
+                return imputing.imputed(X, matrix, data, score, h, ceiling=ceiling)
+            factors = data.collect("transform", score, last=True), h.T
+        labels = [axis.labels(axis.dims[0]) for axis in (matrix.samples, matrix.features)]
+        return estimate(at, labels, non_negative.at_cells, factors, ceiling)
+
+    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
+        fitted, found = self.learned.values, super().outputs(X, dim)
+        if fitted.had_gaps and not non_negative.is_table(X, fitted.table_columns):
+            found |= imputing.named(self.impute(X, dim=dim))
+        return found
 
     def inverse_transform(self, X: Any) -> Any:
         """``X @ components_``, in the layout of the data."""
@@ -183,8 +262,21 @@ class NMF(Decomposition):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
+        tags.input_tags.positive_only = tags.input_tags.allow_nan = True
         return tags
+
+    def _observed(self, X: Any, dim: Dims, weights: Any) -> Observed:
+        columns = self.learned.values.table_columns
+        if not non_negative.is_table(X, columns):
+            return with_weights(self._new_data(X, dim), weights, X)
+        known = [self.learned.axes[FEATURE].labels(columns[1])]
+        return from_table(X, columns[:-1], columns[-1], weights, known)
+
+    def _row_problem(self, observed: Observed, data: Blocks) -> RowProblem:
+        fitted = self.learned.values
+        given = [own for own in (fitted.feature_weights_, observed.by_feature) if own is not None]
+        terms = fitted.score_ridge, fitted.score_l1, np.prod(given, axis=0) if given else None
+        return non_negative.row_problem(observed, data, [fitted.components_.T], self.loss, *terms)
 
     def _problem(self, matrix: Matrix, start: Array | None) -> squared.Problem:
         k = int(self.n_components or (min(matrix.shape) if start is None else len(start)))
@@ -206,31 +298,5 @@ class NMF(Decomposition):
             tol=self.tol,
             max_iter=self.max_iter,
             seed=seed_of(self.random_state),
+            overlap=self.orthogonality,
         )
-
-    def _start(self, matrix: Matrix, W: Any, H: Any) -> tuple[Array | None, list[Any]]:
-        """The user's H in the order of the features, and their W to ride with the blocks."""
-        if H is None:
-            if W is not None:
-                raise ValueError("A start needs H; W alone is not enough")
-            return None, []
-        given = as_matrix(H, None, matrix.features)
-        order = positions(matrix.features, given.features, "features", "H")
-        h = np.asarray(given.values, np.float64)[:, slice(None) if order is None else order]
-        companions = [aligned(W, matrix, "W")] if W is not None and self.solver == "mu" else []
-        for name, factor in zip("HW", [np.nan_to_num(h, posinf=-1), *companions], strict=False):
-            if not 0 <= factor.min() <= factor.max() < np.inf or not factor.max():
-                raise ValueError(f"{name} must be finite and non-negative, and not all zero")
-        if companions and companions[0].shape[1:] != (len(h),):
-            raise ValueError(f"W must have a column for each of the {len(h)} rows of H")
-        return h, companions
-
-
-def _weighted(block: Block, roots: Array) -> Block:
-    if block.transposed:
-        return block.with_x(scale_rows(block.x, roots[block.index]))
-    return block.with_x(scale_columns(block.x, roots))
-
-
-def _scores(cross: Array, gram: Array, l1: Array) -> Array:
-    return nnls.exact(gram, cross - l1)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,12 +13,15 @@ from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
 from dfactor.data.matrix import Matrix
 from dfactor.data.weights import feature_weights
+from dfactor.engine import Run
+from dfactor.models import imputing
 from dfactor.models.base import Decomposition, Fitted
 from dfactor.models.parameters import Count, RandomState, Share, check_parameters, plain, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.moments import Moments
-from dfactor.solvers import pca
+from dfactor.solvers import gaps, pca
 from dfactor.solvers.projection import Projection
+from dfactor.solvers.screening import GapError
 from dfactor.store import PathLike
 
 
@@ -54,6 +58,7 @@ class PCA(Decomposition):
         The mean variance of the components that were not kept.
     n_components_, n_samples_, n_passes_ : int
     solver_ : str
+        It is "em" if the data had scattered gaps.
 
     Examples
     --------
@@ -99,7 +104,7 @@ class PCA(Decomposition):
         Parameters
         ----------
         X : array, sparse matrix, DataFrame, DataArray, Dataset or path
-            Samples and features that are wholly NaN are left out.
+            NaN is a gap; samples and features with no value are left out.
         dim : str or list of str, optional
             The sample dims; by default the first.
         weights : array, Series, DataArray or str, optional
@@ -112,21 +117,11 @@ class PCA(Decomposition):
             None if weights is None else feature_weights(weights, matrix.features)
         )
         problem.check_size(*matrix.shape)
-        moments = None
         with self._running(matrix, checkpoint) as run:
-            solver, data = self.solver, None
-            if solver == "auto":
-                data = matrix.blocks(run)
-                solver = pca.choose_solver(data, problem, can_transpose=not matrix.steps)
-            if solver == "gram" or (solver == "randomized" and matrix.wide):
-                found = pca.dual(matrix.transposed(run), problem, by_gram=solver == "gram")
-            elif solver == "randomized":
-                found = pca.randomized(data or matrix.blocks(run), problem)
-            else:
-                data = data or matrix.blocks(run)
-                moments, survey = pca.moments_of(data)
-                survey.require_complete(run.method)
-                found = pca.covariance(data, problem, moments, survey)
+            try:
+                found, solver, moments = self._complete(matrix, run, problem)
+            except GapError:  # Only the first pass can tell.
+                found, solver, moments = pca.gappy(matrix.blocks(run), problem), "em", None
         if not found.converged:
             message = f"PCA did not reach tol={self.tol} in {run.passes} passes"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -162,15 +157,59 @@ class PCA(Decomposition):
 
     def transform(self, X: Any, *, dim: Dims = None) -> Any:
         """The scores of `X`, (n_samples, n_components): lazy or labelled if `X` is."""
-        fitted = self.learned.values
-        basis = divide(fitted.components_ * self._factor(), self._spread()[:, None]).T
-        return self._project(X, dim, Projection(basis, fitted.mean_ if self.center else None))
+        matrix = self._new_data(X, dim)
+        with self._running(matrix) as run:
+            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
+            data = matrix.transposed(run) if stored_wide else matrix.blocks(run)
+            return self._as_scores(gaps.project(data, self._projection()), matrix)
+
+    def impute(self, X: Any, *, dim: Dims = None) -> Any:
+        """`X` with each gap's expected value, given the rest of its sample: lazy if `X` is."""
+        fitted, matrix = self.learned.values, self._new_data(X, dim)
+        signal = pca.signal_share(fitted.explained_variance_, fitted.noise_variance_)
+        basis = divide(fitted.components_ * (signal * self._spread())[:, None], self._factor())
+        score = partial(gaps.scores, model=self._projection())
+        with self._running(matrix) as run:
+            return imputing.imputed(X, matrix, matrix.blocks(run), score, basis, fitted.mean_)
+
+    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
+        found = super().outputs(X, dim)
+        return found | imputing.named(self.impute(X, dim=dim)) if self.solver_ == "em" else found
 
     def inverse_transform(self, X: Any) -> Any:
         """The samples that have the scores `X`, in the units and layout of the data."""
         fitted = self.learned.values
         basis = divide(fitted.components_ * self._spread()[:, None], self._factor())
         return self._expand(X, basis, fitted.mean_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _complete(
+        self, matrix: Matrix, run: Run, problem: pca.Problem
+    ) -> tuple[pca.Components, str, Moments | None]:
+        solver, data = self.solver, None
+        if solver == "auto":
+            data = matrix.blocks(run)
+            solver = pca.choose_solver(data, problem, can_transpose=not matrix.steps)
+        if solver == "gram" or (solver == "randomized" and matrix.wide):
+            return pca.dual(matrix.transposed(run), problem, by_gram=solver == "gram"), solver, None
+        data = data or matrix.blocks(run)
+        if solver == "randomized":
+            return pca.randomized(data, problem), solver, None
+        moments, survey = pca.moments_of(data)
+        survey.require_complete(run.method)
+        return pca.covariance(data, problem, moments, survey), solver, moments
+
+    def _projection(self) -> gaps.GapProjection:
+        fitted, spread = self.learned.values, self._spread()
+        basis = divide(fitted.components_ * self._factor(), spread[:, None]).T
+        model = fitted.explained_variance_, fitted.noise_variance_, spread
+        complete = Projection(basis, fitted.mean_ if self.center else None)
+        axes = fitted.components_.T.astype(np.float64)
+        return gaps.GapProjection(complete, axes, partial(pca.expected_scores, *model))
 
     def _problem(self, weights: Array | None) -> pca.Problem:
         components, seed = plain(self.n_components), seed_of(self.random_state)

@@ -5,6 +5,9 @@ import numpy as np
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import kernel
 
+_EXACT_SWEEPS = 20_000
+_EXACT_TOL = 1e-11
+
 
 def pairs(rows: Array) -> Array:
     """The packed outer product of each row with itself."""
@@ -39,6 +42,11 @@ def sweep_each(grams: Array, rhs: Array, start: Array, sweeps: int, tol: float =
     w = np.array(start, np.float64, order="C")
     _sweep_each(np.ascontiguousarray(grams), np.ascontiguousarray(rhs), w, sweeps, tol)
     return w
+
+
+def solve_each(grams: Array, rhs: Array) -> Array:
+    """The w >= 0 that minimises `quadratic`."""
+    return sweep_each(grams, rhs, np.zeros(rhs.shape), _EXACT_SWEEPS, _EXACT_TOL)
 
 
 @kernel

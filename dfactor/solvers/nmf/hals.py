@@ -15,6 +15,7 @@ import numpy as np
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, Rows, divide, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
+from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 
 _W_SWEEPS = 10
@@ -79,7 +80,10 @@ class Descent:
     def tell(self, sums: Sums) -> bool:
         """Update H. False if the trial overshot, and so said nothing about convergence."""
         gram, l1 = self.objective.problem_for_h(sums)
-        h = nnls.sweep(gram, sums.cross.T - l1, self._trial.h.T, _H_SWEEPS).T
+        if sizes := self.objective.sizes:
+            h = outer.improved(gram, sums.cross, self._trial.h, sizes)
+        else:
+            h = nnls.sweep(gram, sums.cross.T - l1, self._trial.h.T, _H_SWEEPS).T
         loss = self.objective.loss(sums, h)
         if loss > self.loss:
             overshot, self._trial, self._streak = self._streak > 1, self.best, 0
@@ -94,7 +98,7 @@ class Descent:
         found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
         momentum, self._streak = self._streak / (self._streak + 2), self._streak + 1
         ahead = np.maximum(found.h + momentum * (found.h - self.best.h), 0)
-        self._trial = Factor(Factor.of(ahead).h, found.lengths)
+        self._trial = Factor(Factor.of(outer.nearest(ahead, sizes)).h, found.lengths)
         self.best, self.loss = found, loss
         if self.dtype == np.float32 and loss < _FLOAT32_LOSS * self.objective.energy:
             self.dtype, self.loss = np.dtype(np.float64), np.inf

@@ -2,6 +2,8 @@
 
     |X - WH|^2 / 2 + sum over components of  l2 |w|^2 |h|^2 / 2 + l1_w |w|_1 |h| + l1_h |h|_1 |w|
 
+                 + sum over pairs of components of  overlap |w| |w*| <h, h*>
+
 Each penalty weighs one factor by the length of the other, so rescaling them cannot escape it.
 """
 
@@ -52,6 +54,9 @@ class Objective:
     l1_w: float = 0.0
     l1_h: float = 0.0
     l2: float = 0.0
+    overlap: float = 0.0
+    sizes: tuple[int, ...] = ()
+    """If each row of H is an outer product, flattened: the length of each of its vectors."""
 
     def gram_for_w(self, factor: Factor) -> Array:
         """G of each row's problem, whose right-hand side is ``x H' - l1_w``."""
@@ -63,12 +68,16 @@ class Objective:
         ridge = np.full(len(factor.h), self.l2)
         if self.l1_h:
             ridge += self.l1_h * divide(factor.h.sum(axis=1), factor.lengths)
+        if self.overlap:
+            cosines = factor.h @ factor.h.T
+            np.fill_diagonal(cosines, 0)
+            ridge += self.overlap * divide(cosines @ factor.lengths, factor.lengths)
         return ridge
 
     def problem_for_h(self, sums: Sums) -> tuple[Array, Array]:
         """G of each column's problem, and what its right-hand side has less than W'X."""
         ridge = self.l2 * np.diag(sums.gram) + self.l1_w * sums.total
-        return sums.gram + np.diag(ridge), self.l1_h * sums.lengths
+        return sums.gram + np.diag(ridge) + self._coupling(sums), self.l1_h * sums.lengths
 
     def squared_error(self, sums: Sums, h: Array) -> float:
         fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
@@ -80,4 +89,9 @@ class Objective:
             w_norm, h_norm = sums.lengths, np.linalg.norm(h, axis=1)
             loss += self.l2 / 2 * (w_norm**2 @ h_norm**2) + self.l1_w * (sums.total @ h_norm)
             loss += self.l1_h * (h.sum(axis=1) @ w_norm)
+        if self.overlap:
+            loss += np.vdot(self._coupling(sums), h @ h.T) / 2
         return float(loss)
+
+    def _coupling(self, sums: Sums) -> Array:
+        return self.overlap * (np.outer(sums.lengths, sums.lengths) - np.diag(np.diag(sums.gram)))

@@ -15,6 +15,7 @@ from dfactor.ops.cells import row_energy
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.spectrum import top_eigen
 from dfactor.solvers.loop import Outcome, Stop, iterate
+from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.hals import Descent, Query, descend
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 
@@ -22,6 +23,7 @@ _SPARSE_BELOW = 0.12
 _SLAB_CELLS = 2**19
 _MOST_SLABS = 8
 _CANDIDATES = 8
+_GENTLE_OVERLAP = 0.03
 _TRIAL_ITERATIONS = 12
 
 
@@ -52,6 +54,15 @@ class SampleProblem:
 
     def steps(self, start: Factor) -> Iterator[tuple[Descent, float]]:
         return descend([Descent(start, self.objective, self.x.dtype)], self.evaluate)
+
+    def eased(self, start: Factor) -> Factor:
+        """Raise the penalty on overlap by steps. All at once, it would freeze the first guess."""
+        overlap = _GENTLE_OVERLAP
+        while overlap < min(self.objective.overlap, 1):
+            descent = Descent(start, replace(self.objective, overlap=overlap), self.x.dtype)
+            start = iterate(descend([descent], self.evaluate), Stop(1e-3, 30)).model.best
+            overlap *= 2
+        return start
 
     def search(
         self, start: Factor, stop: Stop, report: Callable[[float], None] = lambda _: None
@@ -87,10 +98,11 @@ class SampleProblem:
         worst = np.argsort(-residual, kind="stable")[:_CANDIDATES]
         h = np.maximum(dense(self.x[worst]) - w[worst] @ factor.h, 0)
         for _ in range(3):  # Rank-one fits to the residual, which is never formed.
-            h = Factor.of(h).h
+            h = Factor.of(outer.nearest(h, self.objective.sizes)).h
             v = times(self.x, h.T.astype(dtype)) - w @ (factor.h @ h.T).astype(dtype)
             v = np.maximum(v - self.objective.l1_w * self.scale[:, None], 0).astype(dtype)
             h = np.maximum(transposed_times(self.x, v).T - (v.T @ w) @ factor.h, 0)
+        h = outer.nearest(h, self.objective.sizes)
         gains = divide((h**2).sum(axis=1), (v.astype(np.float64) ** 2).sum(axis=0))
         # Without a component, the others make up all that lies in their span, of H or of W.
         gram = transposed_times(w, w)
@@ -103,6 +115,12 @@ class SampleProblem:
         rows, lengths = factor.h.copy(), factor.lengths.copy()
         rows[weakest], lengths[weakest] = Factor.of(h).h[best], np.sqrt(gains[best])
         return Factor(rows, lengths)
+
+    def starts(self, first: str, k: int, count: int, seed: int) -> list[Factor]:
+        """`first` is "nndsvd" or "random", which the others are."""
+        rng = np.random.default_rng(seed)
+        starts = [self.svd_start(k, rng)] if first == "nndsvd" else []
+        return starts + [self.random_start(k, rng) for _ in range(count - len(starts))]
 
     def svd_start(self, k: int, rng: np.random.Generator) -> Factor:
         """The larger signed half of each singular vector (Boutsidis and Gallopoulos, 2008)."""

@@ -21,10 +21,12 @@ from dfactor.solvers.nmf.hals import Descent, Query, descend
 from dfactor.solvers.nmf.multiplicative import multiplicative
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.screening import Survey, screen
+from dfactor.solvers.screening import GapError, Survey, screen
 
 _SAMPLE_ROWS = 4000
 _ROWS_PER_COMPONENT = 100
+_SAMPLE_CELLS = 2**20
+_SLICES_PER_COMPONENT = 10
 _SAMPLE_ITERATIONS = 500
 _MISFIT_ROWS = 500
 
@@ -43,6 +45,9 @@ class Problem:
     tol: float = 1e-4
     max_iter: int = 200
     seed: int = 0
+    overlap: float = 0.0
+    sizes: tuple[int, ...] = ()
+    """For a tensor, of the modes that the columns flatten."""
 
 
 @dataclass(frozen=True)
@@ -61,29 +66,27 @@ class Solution:
 
 
 def solve(data: Blocks, problem: Problem) -> Solution:
-    k, (n, p) = problem.components, data.shape
-    data.require(
-        16 * k * p * problem.restarts, "the components", "Ask for fewer, or fewer restarts"
-    )
+    k, p = problem.components, data.shape[1]
+    require_room(data, problem)
     if data.transposed:
-        data.require(2 * k * n, "a quarter of the components", "Ask for fewer")
         problem = replace(problem, l1_w=problem.l1_h, l1_h=problem.l1_w)
-    survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k), problem.seed)
-    survey.require_complete(data.run.method)
-    if not survey.energy:
-        raise ValueError("Every value of the data is zero, so it has no components")
+    wanted = None
+    if problem.sizes:  # Each slice says much more about factors that are so short.
+        wanted = int(np.clip(_SAMPLE_CELLS // p, _SLICES_PER_COMPONENT * k, _SAMPLE_ROWS))
+    survey, sample = surveyed(data, wanted, k, problem.seed)
+    if problem.sizes and not survey.present.all():
+        raise GapError("A tensor has gaps", 0, int(survey.present.argmin()))
 
     rows, columns = survey.rows, int(survey.present.sum())
     unit = working_unit(survey.energy / rows / columns)
     energy = survey.energy / unit**2
     l1_w, l1_h = problem.l1_w * np.sqrt(energy / rows), problem.l1_h * np.sqrt(energy / columns)
-    objective = Objective(energy, float(l1_w), float(l1_h), problem.l2)
+    objective = Objective(
+        energy, float(l1_w), float(l1_h), problem.l2, problem.overlap, problem.sizes
+    )
     data = survey.cleaned(data)
     if unit != 1:
-        data, sample = (
-            data.through(partial(_rescaled, unit=unit)),
-            replace(sample, x=sample.x / unit),
-        )
+        data, sample = in_unit(data, sample, unit)
 
     stop = Stop(problem.tol, problem.max_iter, noise=1e-14 * energy)
     with one_blas_thread():
@@ -105,6 +108,28 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     )
 
 
+def require_room(data: Blocks, problem: Problem) -> None:
+    k, (n, p) = problem.components, data.shape
+    data.require(
+        16 * k * p * problem.restarts, "the components", "Ask for fewer, or fewer restarts"
+    )
+    if data.transposed:
+        data.require(2 * k * n, "a quarter of the components", "Ask for fewer")
+
+
+def surveyed(data: Blocks, rows: int | None, k: int, seed: int) -> tuple[Survey, Sample]:
+    """The first pass: refuse what is not complete and non-negative, and draw about `rows` rows."""
+    survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k, rows), seed)
+    survey.require_complete(data.run.method)
+    if not survey.energy:
+        raise ValueError("Every value of the data is zero, so it has no components")
+    return survey, sample
+
+
+def in_unit(data: Blocks, sample: Sample, unit: float) -> tuple[Blocks, Sample]:
+    return data.through(partial(_rescaled, unit=unit)), replace(sample, x=sample.x / unit)
+
+
 def working_unit(mean_square: float) -> float:
     """A power of two to divide the data by, where its size would strain float32."""
     exponent = round(np.log2(mean_square) / 2)
@@ -119,9 +144,7 @@ def _descend(
 
     small = SampleProblem(sample.x, sample.weights, objective)
     if isinstance(problem.init, str):
-        rng, k = np.random.default_rng(problem.seed), problem.components
-        starts = [small.svd_start(k, rng)] if problem.init == "nndsvd" else []
-        starts += [small.random_start(k, rng) for _ in range(problem.restarts - len(starts))]
+        starts = small.starts(problem.init, problem.components, problem.restarts, problem.seed)
     else:
         starts = [Factor.of(np.nan_to_num(problem.init))]
 
@@ -131,6 +154,8 @@ def _descend(
         given = rows if isinstance(problem.init, str) else [np.nan_to_num(problem.init) / unit]
         return iterate(multiplicative(data, objective, given), stop, report)
 
+    if isinstance(problem.init, str):
+        starts = [small.eased(start) for start in starts]
     stop = replace(stop, patience=3)
     if not sample.threshold:  # The sample is all the data.
         outcomes = [small.search(start, stop, report) for start in starts]
@@ -177,8 +202,8 @@ class _FullData:
         return True
 
 
-def _sample_size(data: Blocks, k: int) -> int:
-    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
+def _sample_size(data: Blocks, k: int, wanted: int | None = None) -> int:
+    wanted = wanted or max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
     if data.shape[0] <= 1.5 * wanted:
         wanted = data.shape[0]
     while not data.fits(2 * wanted * data.row_bytes) and wanted > 2 * k:
@@ -213,14 +238,21 @@ def _sums_and_misfits(
 
 def _long_factor(data: Blocks, factor: Factor, objective: Objective) -> tuple[Factor, Array]:
     """On the transpose, the components are the long factor: one more pass solves for them."""
-    query = Query.of(factor, objective, data.dtype, 0)
-    found = data.collect("components", _exact_rows, query, last=True)
-    w = np.full((data.shape[0], len(factor.h)), np.nan)
-    w[found[:, 0].astype(np.intp)] = found[:, 1:]
+    w = long_rows(data, factor, objective)
     lengths = np.sqrt(np.nansum(w**2, axis=0))
     return Factor(w.T / np.where(lengths, lengths, 1)[:, None], lengths), factor.h.sum(1) * lengths
 
 
+def long_rows(data: Blocks, factor: Factor, objective: Objective) -> Array:
+    """One pass: the best W for this H, with NaN in the rows that were left out."""
+    query = Query.of(factor, objective, data.dtype, 0)
+    found = data.collect("long factor", _exact_rows, query, last=True)
+    w = np.full((data.shape[0], len(factor.h)), np.nan)
+    w[found[:, 0].astype(np.intp)] = found[:, 1:]
+    return w
+
+
 def _exact_rows(block: Block, query: Query) -> Array:
-    w = nnls.exact(query.gram, times(block.x, query.ht) - query.l1)
-    return np.column_stack([block.index, w])
+    cross = times(block.x, query.ht)
+    held = ~np.isnan(cross[:, 0])
+    return np.column_stack([block.index[held], nnls.exact(query.gram, cross[held] - query.l1)])

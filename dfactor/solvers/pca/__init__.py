@@ -1,7 +1,8 @@
-"""Principal components by the covariance, the Gram matrix or block Krylov."""
+"""Principal components by the covariance, the Gram matrix or block Krylov; with gaps, by EM."""
 
 from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.dual import dual
+from dfactor.solvers.pca.gappy import expected_scores, gappy, signal_share
 from dfactor.solvers.pca.primal import covariance, from_moments, moments_of, randomized
 from dfactor.solvers.pca.problem import Components, Problem
 
@@ -11,7 +12,10 @@ __all__ = [
     "choose_solver",
     "covariance",
     "dual",
+    "expected_scores",
     "from_moments",
+    "gappy",
     "moments_of",
     "randomized",
+    "signal_share",
 ]

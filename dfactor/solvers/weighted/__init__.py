@@ -9,8 +9,8 @@ c = (M / rank)^(1 / order), where M = sum b / sum a. Up to a constant, a cell's 
 The data is a `Blocks` of the tensor unfolded along its first mode, with the other modes flattened
 in C order. A `Layout` gives the sizes of those modes, and says how a block is to be read:
 
-- ``listed=True``: CSR rows of b, with a as a CSR companion of the same pattern. Only stored cells
-  exist, stored zeros too. Nothing of the flattened width is allocated, so it may need 64 bits.
+- ``listed=True``: CSR rows of b, with a as a CSR companion of the same pattern, or else 1. Only
+  stored cells exist, stored zeros too. Nothing of the flattened width is allocated.
 - otherwise: values, dense or CSR, in which NaN is a gap, with an optional companion of weights.
 
     tensor = Tensor.of(Blocks(run, b, a), Layout(shape[1:], listed=True), divergence, clip=True)
@@ -23,7 +23,8 @@ inside (the squared loss then takes negative b as it is). An iteration takes a p
 but the first, whose factor stays with the blocks until `factors` collects it.
 """
 
-from dfactor.solvers.weighted.cells import Layout, predict
+from dfactor.solvers.weighted.cells import predict
+from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty
 from dfactor.solvers.weighted.solving import Problem, Solution, solve
 from dfactor.solvers.weighted.tensor import Tensor

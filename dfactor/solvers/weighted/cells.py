@@ -1,27 +1,21 @@
-"""A block as tiles of weighted cells, and sums over those cells by the index of any mode."""
+"""A tile of weighted cells, and sums over those cells by the index of any mode."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import pairwise
 from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
-from dfactor.engine import Block
 from dfactor.ops.arrays import (
     Array,
     Rows,
-    as_rows,
     csr,
-    dense,
     divide,
     is_sparse,
-    row_range,
     with_values,
 )
-from dfactor.ops.divergence import Divergence
 from dfactor.ops.jit import kernel
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.sampling import uniform
@@ -30,7 +24,6 @@ Factors: TypeAlias = Sequence[Array]
 """One for each mode, size x rank. The first has only the rows of the tile."""
 
 _CACHED_CELLS = 2**16
-_DENSE_ROWS = 128
 _HELD_OUT = 0.1
 
 
@@ -58,6 +51,11 @@ class Cells:
         """Each column's index in each mode after the first."""
         flat = np.arange(self.pattern.shape[1]) if self.columns is None else self.columns
         return np.unravel_index(flat, self.sizes)
+
+    @cached_property
+    def has_cells(self) -> Array:
+        """For each row."""
+        return (self.margin(self.a, 0) > 0) | (self.zeros is not None)
 
     def predictions(self, factors: Factors) -> Array:
         """y. Where a is 0 it is a number that every loss can take."""
@@ -103,6 +101,21 @@ class Cells:
     def only(self, chosen: Array) -> "Cells":
         return replace(self, a=self.a * chosen, b=self.b * chosen)
 
+    def among(self, known: Sequence[Array]) -> "Cells":
+        """Without the cells whose index in some mode after the first is not `known`."""
+        if all(mask.all() for mask in known):
+            return self
+        kept = np.all([mask[own] for mask, own in zip(known, self.codes, strict=True)], axis=0)
+        chosen = kept[self.pattern.indices] if is_sparse(self.pattern) else kept
+        a, b = (np.where(chosen, own, 0) for own in (self.a, self.b))
+        return replace(self, a=a, b=b, zeros=None if self.zeros is None else self.zeros * kept)
+
+    def rows(self, mask: Array) -> "Cells":
+        if not is_sparse(self.pattern):
+            return replace(self, pattern=self.pattern[mask], a=self.a[mask], b=self.b[mask])
+        chosen = np.repeat(mask, np.diff(self.pattern.indptr))
+        return replace(self, pattern=self.pattern[mask], a=self.a[chosen], b=self.b[chosen])
+
     def held_out(self, rows: Array, seed: int) -> Array:
         """A tenth of the cells, by their position in the tensor alone."""
         keys = (uniform(seed + 1, rows) * 2.0**53).astype(np.uint64)
@@ -142,73 +155,6 @@ class Cells:
         count, size = len(by_column), self.sizes[mode - 1]
         members = csr(np.ones(count), self.codes[mode - 1].copy(), np.arange(count + 1), size)
         return np.asarray(members.T @ (by_column * lift(self._product(factors, skip=mode))))
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """How to read a block as cells. The package's docstring has the two forms."""
-
-    sizes: tuple[int, ...]
-    """Of the modes after the first."""
-    listed: bool = False
-    feature_weights: Array | None = None
-    """Multiplies the weights of values: by column, or by row if the block is transposed."""
-    sparse_zeros: bool = False
-    """Leave the zeros of complete CSR values unvisited, as only Kullback-Leibler can."""
-    clip: tuple[Divergence, float] | None = None
-    """The loss into whose domain the targets are moved, and their typical size."""
-    room: int = 2**20
-    """The most numbers in any one working array."""
-    depth: int = 1
-    """How many numbers are summed for each row or column."""
-
-    def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
-        x, width = block.x, prod(self.sizes)
-        stays_sparse = self.listed or (self.sparse_zeros and is_sparse(x))
-        height = max(self.room // self.depth, 1)
-        if stays_sparse:
-            cells = height if len(self.sizes) > 1 else self.room
-            cuts = np.searchsorted(x.indptr, np.arange(cells, x.indptr[-1], cells)).tolist()
-        else:
-            cuts, cells = [], min(max(_CACHED_CELLS, _DENSE_ROWS * width), self.room)
-            height = min(height, max(cells // width, 1))
-        for start, stop in pairwise(sorted({*cuts, *range(0, x.shape[0], height), x.shape[0]})):
-            arrays = [row_range(array, start, stop) for array in block.arrays]
-            if self.listed:
-                tile = self._listed(*arrays)
-            elif stays_sparse:
-                tile = self._non_zeros(arrays[0])
-            else:
-                tile = self._values(arrays, block.index[start:stop] if block.transposed else None)
-            if self.clip:
-                tile = replace(tile, b=tile.a * self.clip[0].clip(tile.t, self.clip[1]))
-            yield slice(start, stop), tile
-
-    def _listed(self, b: Rows, a: Rows) -> Cells:
-        weights = np.asarray(a.data, np.float64)
-        sums = np.asarray(b.data if weights.all() else np.where(weights, b.data, 0), np.float64)
-        if len(self.sizes) == 1:
-            return Cells(b, weights, sums, self.sizes)
-        own = np.arange(len(sums), dtype=b.indptr.dtype)  # A column for each cell.
-        return Cells(csr(sums, own, b.indptr, len(own)), weights, sums, self.sizes, b.indices)
-
-    def _non_zeros(self, x: Rows) -> Cells:
-        weights = np.ones(x.shape[1]) if self.feature_weights is None else self.feature_weights
-        a = weights[x.indices]
-        return Cells(x, a, np.where(a, a * x.data, 0), self.sizes, zeros=weights)
-
-    def _values(self, arrays: list[Rows], features: Array | None) -> Cells:
-        b = np.array(dense(arrays[0]), np.float64, order="C")
-        a = (b == b).astype(np.float64)
-        if len(arrays) > 1:
-            weights = dense(as_rows(arrays[1]))
-            a = np.where((a > 0) & (weights == weights), weights, np.float64(0))
-        if self.feature_weights is not None:
-            a *= self.feature_weights if features is None else self.feature_weights[features, None]
-        b = np.where(a > 0, b, 0)
-        if len(arrays) > 1 or self.feature_weights is not None:
-            b *= np.where(np.isinf(a), 0, a)  # An infinite weight is for the survey to refuse.
-        return Cells(b, a, b, self.sizes)
 
 
 def predict_terms(factors: Factors, codes: Sequence[Array]) -> Array:

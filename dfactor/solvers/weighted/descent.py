@@ -16,9 +16,10 @@ from dfactor.engine.partition import merge
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.sampling import uniform
-from dfactor.solvers.weighted.cells import Cells, Layout
+from dfactor.solvers.weighted.cells import Cells
+from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty, Size, Terms
-from dfactor.solvers.weighted.rules import LeastSquares, Rule, row_losses
+from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, Rule, first_losses, row_losses
 from dfactor.solvers.weighted.tensor import Tensor
 
 _MOST_GROWTH = 2.0
@@ -37,17 +38,12 @@ class Setting:
     seed: int
     holdout: int | None = None
     """The seed that picks the cells to leave out, if any are."""
-    given: bool = False
-    """Whether the start of the first factor rides with the blocks, as their last array."""
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
         index = block.index
-        for rows, cells in self.all_tiles(block):
+        for rows, cells in self.layout.tiles(block):
             kept = None if self.holdout is None else ~cells.held_out(index[rows], self.holdout)
             yield rows, cells if kept is None else cells.only(kept)
-
-    def all_tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
-        return self.layout.tiles(replace(block, arrays=block.arrays[:-1]) if self.given else block)
 
     def start(self, index: Array, mode: int) -> Array:
         entries = index[:, None] * self.rank + np.arange(self.rank)
@@ -59,8 +55,16 @@ class Setting:
             return now
         if isinstance(self.rule, LeastSquares):
             return np.maximum(now + momentum * (now - before), 0)
-        growth = np.clip(now / np.maximum(before, self.rule.floor), 1 / _MOST_GROWTH, _MOST_GROWTH)
-        return np.where(now > 0, np.maximum(now * growth**momentum, self.rule.floor), 0)
+        floor = self.rule.floor
+        return np.where(now > 0, np.maximum(pushed(now, before, momentum, floor), floor), 0)
+
+
+def pushed(now: Array, before: Array, momentum: float, floor: Array | float) -> Array:
+    """A positive factor, further along its last step in logarithms."""
+    if not momentum:
+        return now
+    growth = np.clip(now / np.maximum(before, floor), 1 / _MOST_GROWTH, _MOST_GROWTH)
+    return np.asarray(now * growth**momentum)
 
 
 @dataclass(frozen=True)
@@ -95,14 +99,22 @@ def descend(
     accelerate: bool,
     start: tuple[Array, ...] | None = None,
 ) -> Iterator[tuple[Point, float]]:
-    """The point and its loss after each iteration. Momentum restarts where the loss would rise."""
+    """The point and its loss after each iteration. Momentum restarts where the loss would rise.
+
+    An accelerated multiplicative rule also takes the whole ratio, for as long as that descends.
+    """
     data, masks, rule = tensor.data, [mask[:, None] for mask in tensor.present], setting.rule
     if start is None:
         start = tuple(setting.start(np.arange(len(m)), mode) for mode, m in enumerate(masks, 1))
+    elif not isinstance(rule, LeastSquares):
+        start = tuple(np.maximum(factor, 1e-12 * factor.max()) for factor in start)
     now = before = [factor * mask for factor, mask in zip(start, masks, strict=True)]
     constant = tensor.energy / 2 if isinstance(rule, LeastSquares) else 0.0
     first = Size.of(np.full((1, setting.rank), setting.scale * np.sqrt(tensor.rows)))
     state, last, streak, change = None, np.inf, 0, np.inf
+    careful, undo, repeating = setting, None, True
+    if accelerate and isinstance(rule, Multiplicative) and rule.exponent < 1:
+        setting = replace(setting, rule=replace(rule, exponent=1.0))
 
     def sizes(own: Size, others: list[Array]) -> tuple[Size, ...]:
         return own, *(Size.of(f[mask]) for f, mask in zip(others, tensor.present, strict=True))
@@ -117,18 +129,26 @@ def descend(
         )
         misfit, measured = max(misfit + constant, 0.0), sizes(scored, others)
         loss = misfit + penalty.value(measured)
+        if state is None and not np.isfinite(loss):
+            raise ValueError("The start predicts values outside the domain of the loss")
         if momentum and not loss <= last:
             streak = 0
             continue
-        if state is not None:
+        if undo and not loss <= last:
+            (state, now, before, first, streak), undo = undo, None
+            setting, last, repeating = careful, np.inf, True
+            continue
+        if not repeating:
             yield Point(after, tuple(others), measured, misfit, change), loss
+        undo = None if setting is careful else (state, now, before, first, streak)
+        repeating = False
         state, last, streak, first, change = after, loss, streak + 1, updated, max(moves)
         for mode, mask in enumerate(masks, 1):
             if mode > 1:
                 sums = data.update("mode", _mode_sums, state, setting, tuple(others), mode)[1]
             terms = penalty.terms(sizes(first, others), mode)
             losses = partial(_trial_pass, tensor, state, setting, others, mode)
-            others[mode - 1] = rule.step(others[mode - 1], sums, terms, losses) * mask
+            others[mode - 1] = setting.rule.step(others[mode - 1], sums, terms, losses) * mask
             change = max(change, float(np.abs(others[mode - 1] - now[mode - 1]).max()))
         now, before = others, now
 
@@ -146,7 +166,7 @@ def _update_first(
     updated, misfit, sums = np.zeros_like(scored), 0.0, None
     for rows, cells in setting.tiles(block):
         own = setting.rule.sums(cells, (scored[rows], *others), 0)
-        losses = partial(_first_losses, setting.divergence, cells, others)
+        losses = partial(first_losses, setting.divergence, cells, others)
         updated[rows] = setting.rule.step(scored[rows], own, terms, losses)
         updated[rows] *= held.present[rows, None]
         misfit += float(own[2].sum())
@@ -158,21 +178,15 @@ def _update_first(
 
 def _begin(block: Block, setting: Setting) -> Held:
     present = np.ones(block.x.shape[0], bool)
-    for rows, cells in setting.all_tiles(block):
-        if cells.zeros is None:
-            present[rows] = cells.margin(cells.a, 0) > 0
-    if setting.given:
-        start = np.maximum(np.asarray(block.arrays[-1], np.float64), 1e-12 * setting.scale)
+    for rows, cells in setting.layout.tiles(block):
+        present[rows] = cells.has_cells
+    if setting.layout.trailing:
+        start = np.array(block.arrays[-1], np.float64)
+        np.maximum(start, 1e-12 * setting.scale, out=start)
     else:
         start = setting.start(block.index, 0)
     start *= present[:, None]
     return Held(present, start, start, start)
-
-
-def _first_losses(
-    divergence: Divergence, cells: Cells, others: tuple[Array, ...], trial: Array
-) -> Array:
-    return row_losses(divergence, cells, (trial, *others), 0)
 
 
 def _mode_sums(

@@ -46,7 +46,7 @@ class Multiplicative:
     """F <- F * (down / up)^exponent, where the gradient is up - down."""
 
     divergence: Divergence
-    floor: float
+    floor: Array | float
     exponent: float
 
     def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
@@ -113,6 +113,10 @@ def row_losses(
         return cells.margin(cells.a * losses, mode)
     every_y = np.einsum("ij,ij->i", factors[mode], cells.total_weight(factors, mode))
     return np.asarray(cells.margin(cells.a * (losses - y), mode) + every_y)
+
+
+def first_losses(divergence: Divergence, cells: Cells, others: Factors, trial: Array) -> Array:
+    return row_losses(divergence, cells, (trial, *others), 0)
 
 
 def backtrack(

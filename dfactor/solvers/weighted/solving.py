@@ -42,9 +42,7 @@ class Problem:
     restarts: int = 1
     seed: int = 0
     start: tuple[Array, ...] | None = None
-    """The factors after the first."""
-    start_rides: bool = False
-    """Whether the first factor's start is the last array of the blocks."""
+    """The factors after the first, whose own start may ride with the blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +150,7 @@ def _setting(tensor: Tensor, problem: Problem, penalty: Penalty) -> Setting:
     # Entries reach 1.5 times their scale, and no prediction may start at the ceiling.
     scale = min(centre, (divergence.ceiling / rank) ** (1 / len(tensor.shape)) / 1.51)
     layout = replace(layout, depth=depth)
-    return Setting(layout, divergence, rule, rank, scale, problem.seed, given=problem.start_rides)
+    return Setting(layout, divergence, rule, rank, scale, problem.seed)
 
 
 def _in_units(tensor: Tensor, problem: Problem, ridge: float) -> Penalty:
@@ -183,7 +181,7 @@ def _held_out_error(
     block: Block, held: Held, setting: Setting, others: tuple[Array, ...]
 ) -> tuple[None, float]:
     total, index = 0.0, block.index
-    for rows, cells in setting.all_tiles(block):
+    for rows, cells in setting.layout.tiles(block):
         y = cells.predictions((held.scored[rows], *others))
         chosen = cells.held_out(index[rows], setting.holdout or 0)
         total += float(np.vdot(cells.a * chosen, (cells.t - y) ** 2))

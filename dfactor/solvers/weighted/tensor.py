@@ -8,7 +8,8 @@ import numpy as np
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
-from dfactor.solvers.weighted.cells import Cells, Layout
+from dfactor.solvers.weighted.cells import Cells
+from dfactor.solvers.weighted.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Tensor:
         present = tuple(margin > 0 for margin in margins)
         gaps = cells < rows * prod(int(mask.sum()) for mask in present)
         layout = replace(layout, clip=(divergence, total / weight) if clip else None)
+        if gaps:  # Cells may be held out, and zeros are cells too.
+            layout = replace(layout, sparse_zeros=False)
         measures = int(cells), weight, squares, total, energy
         return cls(data, layout, divergence, int(rows), present, *measures, gaps)
 

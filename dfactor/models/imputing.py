@@ -1,0 +1,38 @@
+"""What the estimators that can fill gaps share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dfactor.data.labels import label
+from dfactor.data.matrix import Matrix
+from dfactor.engine import Block, Blocks
+from dfactor.ops.arrays import Array
+from dfactor.solvers import gaps
+
+
+def imputed(
+    like: Any,
+    matrix: Matrix,
+    data: Blocks,
+    score: Callable[[Block], Array],
+    basis: Array,
+    offset: Array | float = 0.0,
+    ceiling: float = np.inf,
+) -> Any:
+    """The matrix with ``scores @ basis + offset`` in its gaps, in the layout of `like`."""
+    model = score, basis, np.asarray(offset), ceiling
+    values = data.map("impute", gaps.filled, *model, width=matrix.shape[1], dtype=matrix.dtype)
+    found = label(values, [matrix.samples, matrix.features], matrix.samples.container)
+    if isinstance(found, xr.DataArray) and isinstance(like, xr.DataArray):
+        return found.transpose(*like.dims).rename(like.name).assign_attrs(like.attrs)
+    return found
+
+
+def named(filled: xr.DataArray | xr.Dataset) -> dict[str, Any]:
+    """What `impute` returned, as outputs."""
+    if isinstance(filled, xr.Dataset):
+        return {f"imputed.{name}": variable for name, variable in filled.items()}
+    return {"imputed": filled}

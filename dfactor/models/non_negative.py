@@ -1,0 +1,76 @@
+"""What NMF and NTF share: their ridge, their tables of cells, and the scores of new samples."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.exceptions import ConvergenceWarning
+
+from dfactor.data.containers import is_dask_frame
+from dfactor.data.observed import Observed, id_columns
+from dfactor.engine import Blocks
+from dfactor.models.parameters import Amount, Loss
+from dfactor.ops.arrays import Array
+from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence, divergence_of
+from dfactor.solvers.weighted import Layout, predict
+from dfactor.solvers.weighted.penalty import Terms
+from dfactor.solvers.weighted.scores import RowProblem
+from dfactor.solvers.weighted.tensor import within_memory
+
+Ridge: TypeAlias = Literal["auto"] | Amount
+Ids: TypeAlias = str | Sequence[str] | None
+
+
+def checked_divergence(loss: Loss, solver: str) -> Divergence:
+    divergence = divergence_of(loss)
+    if solver == "hals" and divergence != SQUARED:
+        raise ValueError(f"solver='hals' cannot minimise loss={loss!r}. Use 'auto' or 'mu'")
+    return divergence
+
+
+def table_columns(ids: Ids, value: str | None, dim: Any) -> list[str] | None:
+    """The ids and then the value, if the data is a table of cells."""
+    if ids is None and value is None:
+        return None
+    if ids is None or value is None or dim is not None:
+        raise ValueError("A table of cells needs both ids and value, and takes no dim")
+    return [*id_columns(ids), value]
+
+
+def is_table(X: Any, columns: list[str] | None) -> bool:
+    """Whether `X` is in the form of the table, with these columns, that the model was fitted to."""
+    if columns is None or isinstance(X, xr.DataArray):
+        return False
+    if isinstance(X, pd.DataFrame) or is_dask_frame(X):
+        return bool(set(columns) & set(X.columns))
+    return isinstance(X, str | os.PathLike | Mapping)
+
+
+def row_problem(
+    observed: Observed,
+    data: Blocks,
+    others: Sequence[Array],
+    loss: Loss,
+    quadratic: Array,
+    linear: Array,
+    feature_weights: Array | None,
+) -> RowProblem:
+    divergence, sizes = divergence_of(loss), tuple(map(len, others))
+    sparse_zeros = divergence == KULLBACK_LEIBLER and observed.by_cell is None
+    layout = within_memory(Layout(sizes, observed.listed, feature_weights, sparse_zeros), data)
+    return RowProblem(layout, divergence, tuple(others), Terms(np.diag(quadratic), linear))
+
+
+def at_cells(codes: Sequence[Array], factors: Sequence[Array], ceiling: float) -> Array:
+    return np.minimum(predict(factors, codes), ceiling)
+
+
+def warn_unless(converged: bool, model: Any) -> None:
+    if model.tol and not converged:
+        name = type(model).__name__
+        message = f"{name} has not converged in max_iter={model.max_iter} iterations. Raise it"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

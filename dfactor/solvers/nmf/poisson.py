@@ -1,0 +1,179 @@
+"""NMF of complete data under the Kullback-Leibler loss, by EM with momentum.
+
+With rows of H that sum to one, and R = X / (W H), both factors move at once (Hofmann, 1999):
+
+    W <- W * (R H'),    H <- H * (W'R), normalised
+
+So an iteration reads each non-zero once, and cannot raise the loss. Both factors are then pushed
+further along their last step, in logarithms, until that would raise it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, one_blas_thread
+from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
+from dfactor.ops.products import times
+from dfactor.ops.ratios import ratio_products
+from dfactor.ops.sampling import Sample
+from dfactor.solvers.loop import Stop, iterate
+from dfactor.solvers.nmf import squared
+from dfactor.solvers.nmf.objective import Factor, Objective
+from dfactor.solvers.nmf.sample import SampleProblem
+from dfactor.solvers.weighted.descent import pushed
+
+Held: TypeAlias = tuple[Array, Array, Array]
+"""A block's W: where the loss was taken, after its update, and after the update before."""
+Pass: TypeAlias = Callable[..., tuple[Any, Any]]
+
+_SAMPLE_ROWS = 3000
+_ROWS_PER_COMPONENT = 100
+_SQUARED_START = Stop(1e-3, 20)
+_ON_SAMPLE = Stop(1e-3, 60, patience=3)
+_SAMPLE_PAYS = 5
+# Columns scaled by their mean to the power -1/2 have equal noise, but rare ones then mislead.
+_EVEN = 0.25
+# Of the row's total for W. Their product is far from the subnormal numbers, which are slow.
+_FLOOR = 1e-10
+# Below this share of the data's total, float32 cannot tell one loss from the next.
+_FLOAT32_LOSS = 1e-4
+
+
+@dataclass(frozen=True)
+class _Point:
+    ht: Array
+    state: Any
+    totals: Array
+    squares: Array
+
+
+def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
+    k = problem.components
+    squared.require_room(data, problem)
+    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
+    survey, sample = squared.surveyed(data, wanted, k, problem.seed)
+    columns = int(survey.present.sum())
+    unit = squared.working_unit(survey.energy / survey.rows / columns)
+    data = survey.cleaned(data)
+    if unit != 1:
+        data, sample = squared.in_unit(data, sample, unit)
+
+    with one_blas_thread():
+        starts = _starts(sample, problem, refine=survey.rows > _SAMPLE_PAYS * sample.size)
+        total = float(sample.x.sum(axis=1) @ sample.weights)
+        stop = Stop(problem.tol, problem.max_iter, noise=1e-12 * total, patience=3)
+        steps = _descend(partial(data.update, "poisson", _step), starts, data.dtype)
+        outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
+    point, leader = outcome.model
+    if data.transposed:
+        parts = data.update("components", _long_factor, point.state, leader)[1]
+        h = np.full((k, data.shape[0]), np.nan)
+        for index, w in parts:
+            h[:, index] = w.T
+        lengths, totals = np.linalg.norm(point.ht, axis=0), np.ones(k)
+    else:
+        h = np.where(survey.present, point.ht.T, np.nan)
+        lengths, totals = np.sqrt(point.squares), point.totals
+    norms = np.sqrt(np.nansum(h**2, axis=1))
+    losses = [max(loss, 0) * unit for loss in outcome.losses]
+    return squared.Solution(
+        Factor(h / norms[:, None], lengths * norms * unit),
+        totals * norms * unit,
+        Objective(survey.energy),
+        losses,
+        float(np.sqrt(2 * losses[-1])),
+        outcome.converged,
+        columns if data.transposed else survey.rows,
+    )
+
+
+def _starts(sample: Sample, problem: squared.Problem, refine: bool) -> list[Array]:
+    """Each H' comes from the squared loss, after evening out the Poisson noise of the sample."""
+    x = scale_rows(sample.x, sample.weights)
+    by_row, by_column = (np.asarray(x.sum(axis=axis, dtype=np.float64)) for axis in (1, 0))
+    profile = (by_column / by_column.sum() + 0.01 / len(by_column))[:, None]
+    if not isinstance(problem.init, str):
+        return [_normalised(_normalised(np.nan_to_num(problem.init).T) + 1e-3 * profile)]
+    even = scale_columns(scale_rows(x, by_row**-0.5), (profile[:, 0] * len(profile)) ** -_EVEN)
+    small = SampleProblem(even, np.ones(len(by_row)), Objective(0.0))
+    starts = []
+    for start in small.starts(problem.init, problem.components, problem.restarts, problem.seed):
+        h = iterate(small.steps(start), _SQUARED_START).model.best.h
+        # A zero would stay zero for ever.
+        starts.append(_normalised(_normalised(h.T * profile**_EVEN) + 0.1 * profile))
+    if refine:
+        one_pass = partial(_step, Block(0, (x,)))
+        found = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
+        starts = [_normalised(own.model[0].ht + 0.02 * profile) for own in found]
+    return starts
+
+
+def _descend(
+    one_pass: Pass, starts: list[Array], dtype: Any
+) -> Iterator[tuple[tuple[_Point, int], float]]:
+    """Move all the starts with shared passes, yielding the best and its number."""
+    now, before, state = list(starts), list(starts), None
+    losses, streaks = np.full(len(starts), np.inf), np.zeros(len(starts))
+    rejected = np.zeros(len(starts), bool)
+    while True:
+        momenta = np.maximum(streaks - 1, 0) / (streaks + 2)
+        trials = [
+            _normalised(pushed(*own, _FLOOR)) for own in zip(now, before, momenta, strict=True)
+        ]
+        queries = zip(trials, momenta.tolist(), rejected.tolist(), strict=True)
+        state, (total, found) = one_pass(state, [(ht.astype(dtype), *own) for ht, *own in queries])
+        for number, (loss, by_column, _, _) in enumerate(found):
+            rejected[number] = momenta[number] and not loss <= losses[number]
+            streaks[number] = 0 if rejected[number] else streaks[number] + 1
+            if not rejected[number]:
+                losses[number], before[number] = loss, now[number]
+                now[number] = _normalised(trials[number] * by_column)
+        leader = int(losses.argmin())
+        if dtype == np.float32 and losses[leader] < _FLOAT32_LOSS * total:
+            dtype, losses[:] = np.float64, np.inf
+        elif not rejected[leader]:
+            yield (_Point(trials[leader], state, *found[leader][2:]), leader), float(losses[leader])
+
+
+def _step(
+    block: Block, state: list[Held] | None, queries: list[tuple[Array, float, bool]]
+) -> tuple[list[Held], Any]:
+    x, updated, found = block.x, [], []
+    for number, (ht, momentum, rejected) in enumerate(queries):
+        if state is None:
+            now = _first_scores(x, ht)
+        else:
+            now = state[number][2 if rejected else 1].astype(ht.dtype, copy=False)
+        # An update leaves each row of W with the total of its row of X.
+        ones = np.ones(ht.shape[1], ht.dtype)
+        sizes = (now @ ones)[:, None]
+        floor = _FLOOR * np.where(sizes > 0, sizes, 1)
+        w = np.maximum(pushed(now, state[number][2], momentum, floor) if state else now, floor)
+        w *= np.maximum(sizes, floor) / (w @ ones)[:, None]
+        by_row, by_column, entropy = ratio_products(x, w, ht)
+        updated.append((w, w * by_row, now))
+        totals, total = w.sum(axis=0, dtype=np.float64), updated[-1][1].sum(dtype=np.float64)
+        squares = np.einsum("ij,ij->j", w, w).astype(np.float64)
+        found.append((entropy + float(totals.sum() - total), by_column, totals, squares))
+    return updated, (float(total), tuple(found))
+
+
+def _first_scores(x: Any, ht: Array) -> Array:
+    """Each row's total, shared out by which components explain its counts, and sharpened."""
+    shares = times(x, ht / ht.sum(axis=1, keepdims=True))
+    sizes = shares.sum(axis=1, keepdims=True)
+    shares = divide(shares, sizes) ** 3 + 1e-3 / ht.shape[1] ** 3
+    return np.asarray(shares * (sizes / shares.sum(axis=1, keepdims=True)), ht.dtype)
+
+
+def _long_factor(block: Block, state: list[Held], leader: int) -> tuple[None, list[Any]]:
+    return None, [(block.index, state[leader][0])]
+
+
+def _normalised(ht: Array) -> Array:
+    ht = np.maximum(divide(ht, ht.sum(axis=0)), _FLOOR)
+    return np.asarray(ht / ht.sum(axis=0))

@@ -1,0 +1,128 @@
+"""Which solver fits a matrix. Complete data has a fast one for each of the two common losses.
+
+Only the first pass can tell that there are gaps, so the fast solver always starts, and hands over.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks
+from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
+from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence
+from dfactor.solvers import weighted
+from dfactor.solvers.nmf import poisson, squared
+from dfactor.solvers.nmf.objective import Factor
+from dfactor.solvers.screening import GapError
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    problem: squared.Problem
+    divergence: Divergence
+    ridge: float | Literal["auto"]
+    layout: weighted.Layout
+    cell_weights: bool = False
+    """Whether they, or a table's sums of them, ride with the blocks."""
+    start_rides: bool = False
+
+    @property
+    def may_be_complete(self) -> bool:
+        """Whether only gaps could keep it from the solvers of complete data."""
+        return not (self.layout.listed or self.cell_weights) and self.ridge in ("auto", 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """In the data's units, with samples as rows whichever way the passes ran."""
+
+    h: Array
+    """Features that were left out are NaN."""
+    lengths: Array
+    """Of the columns of W; `totals` are their sums."""
+    totals: Array
+    linear: Array
+    """A sample's penalty is ``linear @ w + quadratic @ w**2 / 2``."""
+    quadratic: Array
+    losses: list[float]
+    error: float
+    converged: bool
+    samples: int
+    ridge: float = field(default=0.0, kw_only=True)
+    gaps: bool = field(default=False, kw_only=True)
+
+
+def solve(data: Blocks, request: Request) -> Found:
+    problem, divergence = request.problem, request.divergence
+    penalised = problem.l1_w or problem.l1_h or problem.l2 or problem.overlap
+    with suppress(GapError):
+        if request.may_be_complete and divergence == SQUARED:
+            return _complete(data, request, power=0.5)
+        plain = not penalised and problem.solver != "mu"
+        if request.may_be_complete and divergence == KULLBACK_LEIBLER and plain:
+            return _complete(data, request, power=1.0)
+    found = solve_weighted(data, request)
+    tensor, samples = found.tensor, int(data.transposed)
+    h = found.factors()[0] if data.transposed else found.others()[0]
+    size, terms = found.point.sizes[samples], found.terms(samples)
+    return Found(
+        h.T,
+        *(size.lengths, size.total, terms.linear, np.diag(terms.quadratic)),
+        *(found.losses, float(np.sqrt(2 * found.point.misfit)), found.converged),
+        tensor.shape[samples],
+        ridge=found.ridge,
+        gaps=tensor.gaps,
+    )
+
+
+def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
+    """The general solver. The ridge is tuned only if there are gaps for the model to predict."""
+    problem, layout, order = request.problem, request.layout, -1 if data.transposed else 1
+    by_row = request.cell_weights or (data.transposed and layout.feature_weights is not None)
+    layout = replace(
+        layout,
+        sizes=problem.sizes or (data.shape[1],),
+        sparse_zeros=request.divergence == KULLBACK_LEIBLER and not by_row,
+        trailing=int(request.start_rides),
+    )
+    tensor = weighted.Tensor.of(data, layout, request.divergence)
+    l1 = () if problem.sizes else (problem.l1_w, problem.l1_h)[::order]
+    general = weighted.Problem(
+        problem.components,
+        solver="mu" if problem.solver == "mu" else "auto",
+        ridge=0.0 if request.ridge == "auto" and not tensor.gaps else request.ridge,
+        penalty=weighted.Penalty(l1, problem.l2, problem.overlap, int(not data.transposed)),
+        tol=problem.tol,
+        max_iter=problem.max_iter,
+        restarts=problem.restarts,
+        seed=problem.seed,
+        start=None if isinstance(problem.init, str) else (np.nan_to_num(problem.init).T,),
+    )
+    return weighted.solve(tensor, general)
+
+
+def _complete(data: Blocks, request: Request, power: float) -> Found:
+    """Both losses are homogeneous, so a feature's weight is a scaling of its values."""
+    problem, weights = request.problem, request.layout.feature_weights
+    scales = 1.0 if weights is None else weights**power
+    if weights is not None:
+        data = data.through(partial(_scaled, scales=scales))
+    if not isinstance(problem.init, str):
+        problem = replace(problem, init=problem.init * scales)
+    found = (poisson if power == 1 else squared).solve(data, problem)
+    factor = Factor(np.nan_to_num(found.factor.h), found.factor.lengths)
+    return Found(
+        divide(found.factor.h, np.asarray(scales)),
+        *(factor.lengths, found.totals),
+        *(np.full(len(factor.h), found.objective.l1_w), found.objective.ridge_for_w(factor)),
+        *(found.losses, found.error, found.converged, found.samples),
+    )
+
+
+def _scaled(block: Block, scales: Array) -> Block:
+    if block.transposed:
+        return block.with_x(scale_rows(block.x, scales[block.index]))
+    return block.with_x(scale_columns(block.x, scales))

@@ -1,0 +1,174 @@
+"""PCA of the observed cells alone: probabilistic PCA by EM (Tipping and Bishop, 1999).
+
+    x = mean + W s + noise,    s ~ N(0, I)
+
+A pass finds each sample's posterior over s from its observed features, and sums what each
+feature's regression on (s, 1) needs. The mean and covariance of s are estimated too and folded
+back into the model, which makes EM converge far sooner (Liu, Rubin and Wu, 1998). On complete data
+the result is ordinary PCA.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, one_blas_thread
+from dfactor.engine.partition import merge
+from dfactor.ops import grams
+from dfactor.ops.arrays import Array, dense, divide, tiles
+from dfactor.ops.cells import split_gaps
+from dfactor.ops.spectrum import signs
+from dfactor.solvers.pca.problem import Components, Problem
+
+_TILE_CELLS = 2**18
+_MOST_PASSES = 300
+_EVERY_COMPONENT = 64
+_LEAST_NOISE = 1e-10
+# EM closes the remaining distance slowly, so its last step must be well under `tol`.
+_STEP = 0.05
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Of each feature's observed cells."""
+
+    count: Array
+    mean: Array
+    squares: Array
+
+    def __add__(self, other: "_Spread") -> "_Spread":
+        count, shift = self.count + other.count, other.mean - self.mean
+        share = divide(other.count, count)
+        squares = self.squares + other.squares + shift**2 * share * self.count
+        return _Spread(count, self.mean + shift * share, squares)
+
+
+@dataclass(frozen=True)
+class _Model:
+    """Of ``(x - centre) * factor``. Features whose factor is 0 are ignored."""
+
+    centre: Array
+    factor: Array
+    loadings: Array
+    offset: Array
+    noise: float
+
+
+def gappy(data: Blocks, problem: Problem) -> Components:
+    spread, rows = data.reduce("spread", _spread)
+    present = spread.count > 0
+    problem.check_size(rows, int(present.sum()))
+    squares = divide(spread.squares, spread.count - 1) * (rows - 1)
+    scale = problem.scale(squares, rows)
+    squares = squares if problem.center else squares + rows * spread.mean**2
+    factor = problem.factor(scale) * (squares > 0)
+    live = int(np.count_nonzero(factor))
+    wanted = problem.count or min(rows, int(present.sum()))
+    if not problem.count and wanted > _EVERY_COMPONENT:
+        raise ValueError("The data has scattered gaps, so n_components must be a whole number")
+    k = min(wanted, live, rows - problem.center)
+    data.require(8 * len(factor) * (k + 1) ** 2, "each feature's sums", "Ask for fewer components")
+
+    variances, axes = np.zeros(wanted), np.zeros((wanted, len(factor)))
+    mean, total, converged = spread.mean * problem.center, 0.0, True
+    if k:
+        unit = np.sqrt(squares @ factor**2 / rows / live)
+        loadings = np.random.default_rng(problem.seed).standard_normal((len(factor), k))
+        loadings *= (factor > 0)[:, None] / np.sqrt(k)
+        start = _Model(mean, factor / unit, loadings, np.zeros(len(factor)), 1.0)
+        with one_blas_thread():
+            model, converged = _converge(data, _steps(data, start, problem.center), problem.tol)
+        left, singular, _ = np.linalg.svd(model.loadings, full_matrices=False)
+        variances[:k], axes[:k] = (singular**2 + model.noise) * unit**2, left.T
+        total = float(variances.sum() + (live - k) * model.noise * unit**2)
+        mean = mean + divide(model.offset, model.factor)
+        null = variances < 100 * _LEAST_NOISE * unit**2
+        variances[null], axes[null] = 0, 0
+    kept, blank = problem.keep(variances, total, rows), np.where(present, 0, np.nan)
+    axes = (axes * signs(axes)[:, None])[:kept] + blank
+    sums = variances[:kept] * rows, total * rows
+    return Components(rows, mean + blank, scale + blank, axes, *sums, converged)
+
+
+def signal_share(variances: Array, noise: float) -> Array:
+    """The share of each component's variance that is not noise."""
+    noise = max(noise, _LEAST_NOISE * variances[0])
+    return divide(np.maximum(variances - noise, 0), variances)
+
+
+def expected_scores(
+    variances: Array, noise: float, spread: Array, seen: Array, lost: Array
+) -> Array:
+    """The scores of samples whose gaps hold their expected values, over `spread`.
+
+    `seen` is what the observed features add to those, and `lost` the packed Gram matrix of the
+    axes over the gaps. The gaps add ``lost @ (share * scores)``.
+    """
+    system = np.eye(len(variances)) - grams.unpacked(lost) * signal_share(variances, noise)
+    system += _LEAST_NOISE * np.eye(len(variances))
+    return divide(np.linalg.solve(system, (seen * spread)[:, :, None])[:, :, 0], spread)
+
+
+def _converge(data: Blocks, steps: Iterator[_Model], tol: float) -> tuple[_Model, bool]:
+    last = None
+    for model in islice(steps, _MOST_PASSES):
+        variances = np.linalg.svd(model.loadings, compute_uv=False) ** 2 + model.noise
+        variances = np.append(variances, max(model.noise, tol * 1e-5))
+        if last is not None:
+            data.report(change := float(np.abs(variances / last - 1).max()), "change")
+            if change < _STEP * tol:
+                return model, True
+        last = variances
+    return model, False
+
+
+def _steps(data: Blocks, model: _Model, center: bool) -> Iterator[_Model]:
+    k, live = model.loadings.shape[1], model.factor > 0
+    size = k + center
+    while True:
+        moments, cross, overall, energy, cells = data.reduce("em", _expectations, model)
+        moments, cross = grams.unpacked(moments[live])[:, :size, :size], cross[live, :size]
+        solved = np.zeros((len(live), k + 1))
+        damping = 1e-13 * np.eye(size)
+        solved[live, :size] = np.linalg.solve(moments + damping, cross[:, :, None])[:, :, 0]
+        noise = max((energy - np.vdot(solved[live, :size], cross)) / cells, _LEAST_NOISE)
+        overall = grams.unpacked(overall / overall[-1])
+        shift = overall[k, :k] * center
+        root = np.linalg.cholesky(overall[:k, :k] - np.outer(shift, shift))
+        loadings, offset = solved[:, :k] @ root, solved[:, k] + solved[:, :k] @ shift
+        model = _Model(model.centre, model.factor, loadings, offset, float(noise))
+        yield model
+
+
+def _expectations(block: Block, model: _Model) -> tuple[Array, Array, Array, float, float] | None:
+    k, live = model.loadings.shape[1], model.factor > 0
+    lifted, total = grams.pairs(model.loadings), None
+    for tile in tiles(block.x, max(_TILE_CELLS // max(lifted.shape), 64)):
+        z, missing = split_gaps((dense(tile) - model.centre) * model.factor)
+        kept = ~missing.all(axis=1)
+        z, seen = z[kept], (~missing[kept] & live).astype(np.float64)
+        inverse = np.linalg.inv(grams.unpacked(seen @ lifted) + model.noise * np.eye(k))
+        rhs = (z - seen * model.offset) @ model.loadings
+        scores = np.column_stack([np.einsum("irs,is->ir", inverse, rhs), np.ones(len(z))])
+        second = grams.pairs(scores)
+        second[:, : lifted.shape[1]] += model.noise * grams.packed(inverse)
+        sums = seen.T @ second, z.T @ scores, second.sum(axis=0), np.vdot(z, z), seen.sum()
+        total = merge(total, sums)
+    return total
+
+
+def _spread(block: Block) -> tuple[_Spread, int] | None:
+    total = None
+    for tile in tiles(block.x, max(_TILE_CELLS // block.x.shape[1], 1)):
+        x = dense(tile).astype(np.float64)
+        # Measured from a value of its own, a constant feature has no spread at all.
+        origin = np.nan_to_num(np.fmax.reduce(x, axis=0))
+        x, missing = split_gaps(x - origin)
+        count = len(x) - missing.sum(axis=0)
+        mean = divide(x.sum(axis=0), count)
+        squares = (np.where(missing, 0, x - mean) ** 2).sum(axis=0)
+        rows = int((~missing.all(axis=1)).sum())
+        total = merge(total, (_Spread(count, origin + mean, squares), rows))
+    return total
