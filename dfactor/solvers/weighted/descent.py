@@ -19,7 +19,13 @@ from dfactor.ops.sampling import uniform
 from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty, Size, Terms
-from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, Rule, first_losses, row_losses
+from dfactor.solvers.weighted.rules import (
+    LeastSquares,
+    Multiplicative,
+    Rule,
+    first_losses,
+    row_losses,
+)
 from dfactor.solvers.weighted.tensor import Tensor
 
 _MOST_GROWTH = 2.0

@@ -115,7 +115,8 @@ def _tune(tensor: Tensor, problem: Problem) -> dict[float, float]:
     problem = replace(problem, solver="auto")
     stop = Stop(0, _LEAST_SQUARES_TRIAL if squared else _MULTIPLICATIVE_TRIAL)
     scores: list[float] = []
-    ridges = [float(ridge / np.sqrt(2) ** number) for number in range(_TRIALS)]
+    # Other losses are far from their curvature at the mean, so they search a wider range.
+    ridges = [float(ridge / (np.sqrt(2) if squared else 2) ** number) for number in range(_TRIALS)]
     for ridge in ridges:
         penalty = _in_units(tensor, problem, ridge)
         setting = replace(_setting(tensor, problem, penalty), holdout=problem.seed)
