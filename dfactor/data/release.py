@@ -15,7 +15,7 @@ import pandas as pd
 from dfactor.data.distributions import COUNT, ROW, VALUE, counts_of, pooled, value_records
 from dfactor.data.ids import codes, count_ids, united
 from dfactor.data.records import Entries, flat_codes, sum_records
-from dfactor.data.table import numbers, refuse
+from dfactor.data.table import RECORDS, numbers, refuse
 from dfactor.data.tables import as_table
 from dfactor.engine.graphs import task_name
 from dfactor.engine.plan import ROW_BYTES, is_lazy

@@ -232,9 +232,14 @@ class UncoupledEstimator(Estimator):
     def _targets(self, sums: Sums) -> Targets:
         values, counts = sums.pooled or (np.zeros(0), np.zeros(0))
         pooled = Distributions.of_counts(np.unique([0, len(values)]), values, counts)
-        dropped = self.ties == "dropped"
         return Targets(
-            self.targets, pooled, self.w_solver, self.lam, dropped, self.flip_rate
+            self.targets,
+            pooled,
+            w_solver=self.w_solver,
+            lam=self.lam,
+            ties_dropped=self.ties == "dropped",
+            flip_rate=self.flip_rate,
+            ceiling=divergence_of(self.loss).ceiling,
         )
 
     def _problem(self) -> weighted.Problem:

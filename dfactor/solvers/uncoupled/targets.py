@@ -17,6 +17,8 @@ SUMMARY = 6
 
 _POSTERIOR_BINS = 128
 _NEGLIGIBLE = -25.0
+# A target at the ceiling lets its prediction touch it, and that one cell then stops its whole row.
+_HEADROOM = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Targets:
     lam: float | Literal["sum", "mean"] = "sum"
     ties_dropped: bool = False
     flip_rate: float = 0.0
+    ceiling: float = np.inf
+    """What the loss needs every prediction to stay below."""
 
     def __call__(self, tallies: Rows, histograms: Rows) -> tuple[Rows, Rows, Rows, Array]:
         """b and a; the index counts of the rows without comparisons; a summary of each row."""
@@ -40,6 +44,8 @@ class Targets:
             a, b = count, self._linear(cells, count, w, distributions.tie_chance[which])
         else:
             a, b = self._posterior(cells, distributions, which)
+        if self.ceiling < np.inf:
+            b = np.minimum(b, a * self.ceiling * (1 - _HEADROOM))
         compared = (m > 0)[cells.rows]
         ends = distributions.indptr[which], distributions.indptr[which + 1] - 1
         summary = [*w.T, distributions.mean[which], *(distributions.v[own] for own in ends), m]
