@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from distributed import Client
 
 import dfactor
 from benchmarks import inputs
 from benchmarks.case import Case
+from benchmarks.cases.out_of_core import workers
 from dfactor.data.table_stores import write_tables
 
 PER_ROW, PER_CELL, PIECE = 50, 5, 2**20
@@ -49,14 +49,8 @@ def release(rows):
     return str(inputs.made_once(f"release-{rows}.zarr", write))
 
 
-def on_two_workers(rows):
-    path = release(rows)
-    options = {"memory_limit": "2GB", "host": "127.0.0.1", "dashboard_address": None}
-    return path, rows, Client(n_workers=2, threads_per_worker=1, **options)
-
-
-def on_threads(rows):
-    return release(rows), rows, None
+def stored(rows):
+    return release(rows), rows
 
 
 def fit(data, **parameters):
@@ -65,14 +59,14 @@ def fit(data, **parameters):
 
 def with_loss_to_reach(rows):
     """The multiplicative rule gets as many iterations as it needs to match the default's loss."""
-    data = on_threads(rows)
+    data = stored(rows)
 
     def write(path):
         goal = 1.001 * float(fit(data, alpha=ALPHA).loss_curve_[-1])
         losses = np.asarray(fit(data, alpha=ALPHA, solver="mu", tol=0, max_iter=1500).loss_curve_)
         path.write_text(str(min(np.count_nonzero(losses > goal) + 1, len(losses))))
 
-    return *data[:2], int(inputs.made_once(f"release-{rows}-iterations.txt", write).read_text())
+    return *data, int(inputs.made_once(f"release-{rows}-iterations.txt", write).read_text())
 
 
 def multiplicative(data):
@@ -92,11 +86,12 @@ def on_cluster(millions, target):
         f"uncoupled-{millions}m",
         f"Uncoupled NMF from Zarr on two workers of 2 GB: {millions} million cells, "
         f"{PER_CELL * millions} million comparisons",
-        partial(on_two_workers, millions * 10**6 // PER_ROW),
+        partial(stored, millions * 10**6 // PER_ROW),
         {"dfactor": fit},
         "RMSE",
         error,
         target,
+        settings={"dfactor": partial(workers, 2, "2GB")},
     )
 
 

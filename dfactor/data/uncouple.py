@@ -10,6 +10,7 @@ import dask
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import xarray as xr
 
 from dfactor.data.distributions import COUNT, ROW, VALUE
 from dfactor.data.records import as_cells
@@ -56,7 +57,7 @@ def uncouple(
     ratings : table, sparse matrix or array
         A table has a record for each rating, and is a pandas or Dask DataFrame, a Dataset, or a
         path to Zarr, Parquet or CSV. Ratings of the same cell are averaged. In a sparse matrix
-        the stored cells are the ratings, and in an array those that are not NaN.
+        the stored cells are the ratings, and in an array or DataArray those that are not NaN.
     comparisons : float
         How many pairs to draw from a row, with replacement, for each of its ratings.
     row, column, value : str
@@ -193,6 +194,10 @@ def _as_records(ratings: Any, ids: list[str], value: str) -> tuple[Any, list[str
         dense = np.ma.filled(np.ma.asarray(ratings, np.float64), np.nan)
         places = np.nonzero(~np.isnan(dense))
         values = dense[places]
+    elif isinstance(ratings, xr.DataArray):
+        frame = ratings.to_dataset(name=VALUE).reset_coords(drop=True).to_dask_dataframe()
+        frame = frame if ratings.chunks else frame.compute()
+        return frame.dropna(subset=[VALUE]), list(map(str, ratings.dims)), VALUE
     else:
         return ratings, ids, value
     ids = [ROW, COLUMN, *(f"mode{number}" for number in range(2, len(places)))]
