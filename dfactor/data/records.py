@@ -36,6 +36,7 @@ Entries: TypeAlias = tuple[Array, Array, Array]
 
 _GROUPS_PER_PROCESS = 4
 _PIECE_SHARE = 0.2
+_MOST_ENTRIES = 2**21
 
 
 def as_cells(
@@ -106,9 +107,9 @@ def sum_records(
     for members in np.array_split(np.arange(len(spans)), groups):
         first, last = spans[members[0]][0] * width, spans[members[-1]][1] * width
         slices = [(Task(None, _between, TaskRef(part), first, last), room) for part in parts]
-        keys = add_tasks(graph, task_name(RECORDS, "deal"), hold, slices)
+        pieces = List(*map(TaskRef, add_tasks(graph, task_name(RECORDS, "deal"), hold, slices)))
         for block in members.tolist():
-            key, pieces = (name, block, 0), List(*map(TaskRef, keys))
+            key = name, block, 0
             graph[key] = Task(key, _block, pieces, *spans[block], width, dtype)
     if not entries.lazy:
         return join(backend.compute(Job(graph, [(name, i, 0) for i in range(len(spans))]))[0])
@@ -130,7 +131,7 @@ def _entries(
 def _even_edges(load: Array, cores: int) -> list[int]:
     """Blocks of about equal load: two for each core, or more to bound their memory."""
     total = np.cumsum(load + 1.0)
-    blocks = 2 * cores * ceil(total[-1] / (2 * part_length()) / (2 * cores))
+    blocks = 2 * cores * ceil(total[-1] / min(4 * part_length(), _MOST_ENTRIES) / (2 * cores))
     cuts = np.searchsorted(total, total[-1] * np.arange(1, blocks) / blocks, "right")
     return sorted({0, *cuts.tolist(), len(load)})
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import ceil
+from operator import getitem
 from typing import Any
 
 import dask.array as da
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from dfactor.data.containers import is_dask_frame
 from dfactor.data.table import RECORDS, Table, plain_column
@@ -139,7 +140,8 @@ def _share(pieces: list[Any], number: int, count: int) -> list[Any]:
 
 
 def _joined(pieces: list[Any]) -> pd.DataFrame:
-    return pd.concat(map(fetch, pieces), ignore_index=True)
+    frames = list(map(fetch, pieces))
+    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
 
 def _from_frame(frame: Any, wanted: _Wanted) -> Table:
@@ -166,17 +168,24 @@ def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> Table:
     variables = [with_zeros_restored(own).variable.to_base_variable() for own in arrays.values()]
     if all(own._in_memory for own in variables) or not variables[0].size:
         return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
-    stored, length = (
-        max(max(own.chunks[0]) if own.chunks else 1 for own in variables),
-        part_length(),
-    )
-    length = length // stored * stored or length  # Whole chunks, so that none is decoded twice.
-    read = [read_directly(own.chunk(length).data) for own in variables]
+    stored = next((own.chunks for own in variables if own.chunks), _MOST_RECORDS)
+    read = [read_directly(own.chunk(stored).data) for own in variables]
     frames = da.map_blocks(
         _frame, *(own for own, _ in read), names=list(arrays), meta=np.empty(0), token="records"
     )
-    sources = tuple(source for _, own in read for source in own)
-    return replace(_from_collection(frames, list(arrays), wanted), sources=sources)
+    table = _from_collection(frames, list(arrays), wanted)
+    parts = tuple(_even_parts(table.parts, frames.chunks[0]))
+    return replace(table, parts=parts, sources=tuple(place for _, own in read for place in own))
+
+
+def _even_parts(chunks: Sequence[Task], lengths: Sequence[int]) -> Iterator[Task]:
+    """Join short chunks and cut long ones. Dask's rechunking would read far ahead of the work."""
+    most = part_length()
+    step = max(most // max(lengths), 1)
+    for first in range(0, len(chunks), step):
+        joined = Task(None, _joined, List(*chunks[first : first + step]))
+        for start in range(0, sum(lengths[first : first + step]), most):
+            yield Task(None, getitem, joined, slice(start, start + most))
 
 
 def _from_collection(frames: Any, columns: Sequence[str], wanted: _Wanted) -> Table:

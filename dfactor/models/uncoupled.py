@@ -91,7 +91,7 @@ class UncoupledNTF(UncoupledEstimator):
     row_factors_ : DataArray (n_rows, n_components)
         The first of those.
     other_factors_ : Dataset
-        The rest, by the name of their mode.
+        The rest, each in the variable ``of_NAME``.
     w_ : (n_rows, 2)
         Each row's (w1, w2).
     alpha_ : float
@@ -116,7 +116,7 @@ class UncoupledNTF(UncoupledEstimator):
     def _results(
         self, labels: list[pd.Index], factors: list[Array], container: Container
     ) -> tuple[dict[str, Axis], dict[str, Array]]:
-        parts = tuple(Part((own.name,), (len(own),), own.name) for own in labels)
+        parts = tuple(Part((own.name,), (len(own),), f"of_{own.name}") for own in labels)
         coords = xr.Coordinates({own.name: own for own in labels}).to_dataset()
         return {_OTHERS: Axis(container, parts, coords)}, {
             "other_factors_": np.concatenate(factors)

@@ -41,7 +41,7 @@ def test_from_ratings_to_predictions(truth):
     for found in (text, xr.open_zarr("out.zarr", consolidated=False).to_dataframe()):
         assert found.row.tolist() == truth.row.tolist()
         np.testing.assert_allclose(found.prediction, truth.stars, atol=0.1)
-    assert "alpha_" in run("info model.zarr")
+    assert "alpha: 0.01" in run("info model.zarr")
     assert "exists" in run("predict model.zarr cells.csv out.csv", 1)
     assert "overlaps" in run("predict model.zarr cells.csv cells.csv --overwrite", 1)
     run(f"{UNCOUPLE} --overwrite")
