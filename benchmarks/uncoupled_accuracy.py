@@ -32,7 +32,9 @@ TENSOR = {"n_components": 3, "alpha": 0.1, "max_iter": 100, "tol": 0, "clip": Fa
 
 def movielens(_):
     path = from_wheel("recbole", "recbole/dataset_example/ml-100k/ml-100k.inter")
-    return pd.read_csv(path, sep="\t", usecols=[0, 1, 2], header=0, names=["row", "column", "value"])
+    return pd.read_csv(
+        path, sep="\t", usecols=[0, 1, 2], header=0, names=["row", "column", "value"]
+    )
 
 
 def planted(draw, shape, rng):

@@ -58,7 +58,7 @@ def fit(data, **parameters):
 
 
 def with_loss_to_reach(rows):
-    """The multiplicative rule gets as many iterations as it needs to match the default's loss."""
+    """The multiplicative rule runs until within 0.1% of the default's loss, or 1,500 times."""
     data = stored(rows)
 
     def write(path):

@@ -37,7 +37,6 @@ def uncouple(ratings: str, output: str, overwrite: bool, **options: Any) -> None
     """
     if is_table(output):
         raise ValueError(f"{output} would hold one table, but there are three. Name a Zarr store")
-    inputs = [str(Location.of(ratings))]
-    check_target(output, overwrite=overwrite, inputs=inputs)
-    dfactor.uncouple(ratings, **options).save(output, overwrite=overwrite, inputs=inputs)
+    check_target(output, overwrite=overwrite, inputs=[str(Location.of(ratings))])
+    dfactor.uncouple(ratings, **options).save(output, overwrite=overwrite)
     click.echo(f"Wrote the index, the comparisons and the values to {Location.of(output)}")

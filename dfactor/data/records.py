@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil, prod
 from typing import Any, TypeAlias
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -28,6 +29,7 @@ from dfactor.data.tables import as_table, part_length
 from dfactor.engine.backends import Job
 from dfactor.engine.graphs import add_tasks, task_name
 from dfactor.engine.plan import ROW_BYTES
+from dfactor.engine.recipes import DEALT
 from dfactor.engine.spill import fetch, hold
 from dfactor.ops.arrays import Array, Rows, csr, join
 
@@ -100,14 +102,13 @@ def sum_records(
     edges = _even_edges(load, backend.threads * backend.processes)
     spans = list(pairwise(edges))
     graph, parts = entries.map(_sorted, len(load), width, mean).tasks("sort")
-    # The engine moves what a block needs whole, and keeps only what several blocks share.
-    groups = min(_GROUPS_PER_PROCESS * backend.processes, len(spans) // 2) or 1
+    groups = min(_GROUPS_PER_PROCESS * backend.processes, len(spans))
     name = task_name(RECORDS, "sum")
     room = backend.memory * backend.processes * _PIECE_SHARE / (groups * len(parts))
     for members in np.array_split(np.arange(len(spans)), groups):
         first, last = spans[members[0]][0] * width, spans[members[-1]][1] * width
         slices = [(Task(None, _between, TaskRef(part), first, last), room) for part in parts]
-        pieces = List(*map(TaskRef, add_tasks(graph, task_name(RECORDS, "deal"), hold, slices)))
+        pieces = List(*map(TaskRef, add_tasks(graph, f"{DEALT}-{uuid4().hex}", hold, slices)))
         for block in members.tolist():
             key = name, block, 0
             graph[key] = Task(key, _block, pieces, *spans[block], width, dtype)

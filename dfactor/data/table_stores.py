@@ -1,5 +1,6 @@
 """Writes tables to Zarr a piece at a time, as an array for each column along ``record``."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -27,7 +28,11 @@ def write_tables(
     with staged(path, overwrite=overwrite, inputs=inputs) as stage:
         for name, table in tables.items():
             _append(_pieces(table), stage, name)
-        zarr.open_group(stage.store(read_only=False)).attrs[MARK] = {"kind": "table"}
+        store = stage.store(read_only=False)
+        zarr.open_group(store).attrs[MARK] = {"kind": "table"}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(store)
 
 
 def _pieces(table: Any) -> Iterator[pd.DataFrame]:

@@ -1,10 +1,10 @@
 """Turns ordinary ratings into the three tables from which no cell's value can be read."""
 
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from hashlib import shake_128
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import dask
 import numpy as np
@@ -25,16 +25,23 @@ from dfactor.store import PathLike
 _HELD_SHARE = 0.2
 
 
-class Release(NamedTuple):
-    """The arguments of ``UncoupledNMF.fit``: DataFrames, which are Dask's if the input was lazy."""
+@dataclass(frozen=True, eq=False)
+class Release:
+    """Three DataFrames, which are Dask's if the ratings were lazy. It unpacks into ``fit``."""
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     comparisons: Any
     values: Any
+    sources: tuple[str, ...] = field(default=(), repr=False)
+    """Where the ratings are, which `save` never touches."""
 
-    def save(self, path: PathLike, *, overwrite: bool = False, inputs: Sequence[str] = ()) -> None:
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.index, self.comparisons, self.values))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one Zarr store with a group for each table. It is complete or absent."""
-        write_tables(dict(zip(TABLES, self, strict=True)), path, overwrite=overwrite, inputs=inputs)
+        tables = dict(zip(TABLES, self, strict=True))
+        write_tables(tables, path, overwrite=overwrite, inputs=self.sources)
 
 
 def uncouple(
@@ -110,9 +117,11 @@ def uncouple(
         secret,
     )
     tables = [_Draw.index, _Draw.pairs, _Draw.histograms]
-    if not is_lazy(matrix.values):
-        return Release(*(table(draw, matrix.values, 0) for table in tables))
-    return Release(*_lazily(tables, draw, matrix.values))
+    if is_lazy(matrix.values):
+        index, pairs, values = _lazily(tables, draw, matrix.values)
+    else:
+        index, pairs, values = (table(draw, matrix.values, 0) for table in tables)
+    return Release(index, pairs, values, matrix.sources)
 
 
 @dataclass(frozen=True, eq=False)

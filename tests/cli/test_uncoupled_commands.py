@@ -38,7 +38,7 @@ def test_from_ratings_to_predictions(truth):
     run("predict model.zarr cells.csv out.csv")
     run("predict model.zarr cells.parquet out.zarr")
     text = read_table("out.csv", text=["row"])
-    for found in (text, xr.open_zarr("out.zarr", consolidated=False).to_dataframe()):
+    for found in (text, xr.open_zarr("out.zarr").to_dataframe()):
         assert found.row.tolist() == truth.row.tolist()
         np.testing.assert_allclose(found.prediction, truth.stars, atol=0.1)
     assert "alpha: 0.01" in run("info model.zarr")

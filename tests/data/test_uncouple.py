@@ -7,6 +7,7 @@ import xarray as xr
 from scipy import stats
 
 from dfactor import uncouple
+from dfactor.data.release import TABLES
 from tests.tables import TABLE_FORMS
 
 
@@ -62,8 +63,10 @@ def test_neither_the_order_nor_the_form_of_the_ratings_shows(kind, ratings, sche
     table = TABLE_FORMS[kind](ratings.sort_values("value", ignore_index=True), tmp_path / "in")
     with dask.config.set({"dfactor.memory-limit": "10kB"}):
         uncouple(table, flip_rate=0.1, random_state=3).save(tmp_path / "out.zarr")
-    for name, expected in uncouple(ratings, flip_rate=0.1, random_state=3)._asdict().items():
-        stored = xr.open_zarr(tmp_path / "out.zarr", group=name, consolidated=False)
+    for name, expected in zip(
+        TABLES, uncouple(ratings, flip_rate=0.1, random_state=3), strict=True
+    ):
+        stored = xr.open_zarr(tmp_path / "out.zarr", group=name)
         assert {own: stored[own].values.tolist() for own in stored} == expected.to_dict("list")
 
 
@@ -79,7 +82,7 @@ def test_matrices_are_their_cells():
 
 def test_saving_never_replaces_the_ratings(ratings, tmp_path):
     path = TABLE_FORMS["zarr"](ratings, tmp_path / "in")
-    with pytest.raises(FileExistsError, match="not written by dfactor"):
+    with pytest.raises(FileExistsError, match="overlaps the input"):
         uncouple(path).save(path, overwrite=True)
 
 

@@ -1,4 +1,6 @@
+import runpy
 from functools import cache
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -12,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import dfactor
 from dfactor import UncoupledNMF, UncoupledNTF
+from dfactor.data.release import TABLES
 from dfactor.data.uncouple import Release
 from dfactor.solvers.uncoupled import solving
 from tests.memory import peak_growth
@@ -93,7 +96,7 @@ def test_flipped_comparisons_still_beat_the_row_mean_and_knowing_the_rate_helps(
 def test_any_form_and_order_of_records_gives_the_same_fit(kind, scheduler, tmp_path):
     tables = [
         TABLE_FORMS[kind](own.sample(frac=1, random_state=0), tmp_path / name)
-        for name, own in release()._asdict().items()
+        for name, own in zip(TABLES, release(), strict=True)
     ]
     with dask.config.set({"dfactor.memory-limit": "1MB"}):
         assert_same(UncoupledNMF(3, **QUICK).fit(*tables), fitted())
@@ -302,3 +305,9 @@ def test_bad_use_is_named():
         UncoupledNTF().fit(*release())
     with pytest.raises(NotFittedError):
         UncoupledNMF().predict(release().index)
+
+
+def test_the_example_beats_the_row_mean(tmp_path):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "uncoupled_ratings.py")
+    errors = example["main"](tmp_path)
+    assert errors["uncoupled"] < 0.8 * errors["row mean"]
