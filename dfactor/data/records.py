@@ -144,7 +144,8 @@ def _sorted(entries: Entries, height: int, width: int, mean: bool) -> Array:
     terms = {"sum": values, "count": np.ones(len(cells))} if mean else {"sum": values}
     cells, sums = _summed(cells, np.argsort(cells), list(terms.values()))
     fields = [cells.astype(np.uint32 if height * width < 2**32 else np.int64), *map(_narrow, sums)]
-    return np.asarray(np.rec.fromarrays(fields, names=["cell", *terms]))
+    types = [own.dtype for own in fields]
+    return np.asarray(np.rec.fromarrays(fields, [*zip(["cell", *terms], types, strict=True)]))
 
 
 def _narrow(values: Array) -> Array:

@@ -7,10 +7,10 @@ from math import prod
 from operator import getitem
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.base import annotate
 
 from dfactor.data.distributions import COUNT, ROW, VALUE, counts_of, pooled, value_records
 from dfactor.data.ids import codes, count_ids, united
@@ -54,7 +54,7 @@ class Sums:
         inputs, name = (self.tallies, "ij", self.histograms, "ij"), task_name(RECORDS, "targets")
         together = da.blockwise(function, "ij", *inputs, name=name, meta=meta, align_arrays=False)
         # The engine adds up the sizes that the arrays declare.
-        with dask.annotate(**{ROW_BYTES: _CELL_BYTES * self.cells / sum(heights) / len(widths)}):
+        with annotate(**{ROW_BYTES: _CELL_BYTES * self.cells / sum(heights) / len(widths)}):
             return [
                 together.map_blocks(getitem, i, chunks=(heights, (width,)), meta=meta)
                 for i, width in enumerate(widths)

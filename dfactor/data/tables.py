@@ -127,7 +127,7 @@ def _from_text(place: Location, wanted: _Wanted) -> Table:
 
 def _parse(file: Any, columns: list[str], ids: Sequence[str], room: int) -> list[Any]:
     """Pieces past the first `room` records wait on disk."""
-    pieces = []
+    pieces: list[Any] = []
     for piece in file.pieces(columns, text=ids):
         room -= len(piece)
         pieces.append(piece if room >= 0 or not pieces else Spilled(piece))
@@ -168,8 +168,8 @@ def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> Table:
     variables = [with_zeros_restored(own).variable.to_base_variable() for own in arrays.values()]
     if all(own._in_memory for own in variables) or not variables[0].size:
         return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
-    stored = next((own.chunks for own in variables if own.chunks), _MOST_RECORDS)
-    read = [read_directly(own.chunk(stored).data) for own in variables]
+    stored = next((own.chunks[0] for own in variables if own.chunks), _MOST_RECORDS)
+    read = [read_directly(own.chunk({own.dims[0]: stored}).data) for own in variables]
     frames = da.map_blocks(
         _frame, *(own for own, _ in read), names=list(arrays), meta=np.empty(0), token="records"
     )

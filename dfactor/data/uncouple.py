@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from hashlib import shake_128
 from typing import Any, Literal
 
-import dask
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
+from dask.base import persist
+from dask.delayed import delayed
 
 from dfactor.data.distributions import COUNT, ROW, VALUE
 from dfactor.data.records import as_cells
@@ -177,12 +178,12 @@ def _lazily(tables: Sequence[Any], draw: _Draw, cells: Any) -> list[Any]:
 
     backend = active_backend()
     room = backend.memory * backend.processes * _HELD_SHARE / cells.npartitions
-    chunks = dask.persist(*(dask.delayed(hold)(own, room) for own in cells.to_delayed().flat))
-    starts, sent = np.cumsum([0, *cells.chunks[0]]), dask.delayed(draw, traverse=False)
+    chunks = persist(*(delayed(hold)(own, room) for own in cells.to_delayed().flat))
+    starts, sent = np.cumsum([0, *cells.chunks[0]]), delayed(draw, traverse=False)
     nothing = sp.csr_array((0, cells.shape[1]))
     return [
         dd.from_delayed(
-            [dask.delayed(_part)(table, sent, *own) for own in zip(chunks, starts, strict=False)],
+            [delayed(_part)(table, sent, *own) for own in zip(chunks, starts, strict=False)],
             table(draw, nothing, 0),
             verify_meta=False,
         )
@@ -220,7 +221,7 @@ def _chances(key: str, start: int, lengths: Array) -> Array:
     the chunks, and the hash is a cryptographic one, so that they do not give the key away."""
     rows = enumerate(lengths.tolist(), start)
     stream = b"".join(shake_128(f"{key} {row}".encode()).digest(4 * m) for row, m in rows)
-    return np.frombuffer(stream, "<u4") / 2**32
+    return np.asarray(np.frombuffer(stream, "<u4") / 2**32)
 
 
 def _owners(lengths: Array) -> Array:

@@ -51,7 +51,7 @@ class Tallies:
 
 
 def tally_columns(columns: Array, kind: int) -> Array:
-    return columns * KINDS + kind
+    return np.asarray(columns * KINDS + kind)
 
 
 def histogram_width(rows: int) -> int:
