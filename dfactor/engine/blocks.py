@@ -76,6 +76,13 @@ class Blocks:
                 "'dfactor.memory-limit'"
             )
 
+    def announce(self, solver: str, passes: str) -> None:
+        """Say, for a plan, which solver is about to run and how many passes it expects.
+
+        A solver that calls another speaks first, and its word stands.
+        """
+        self.run.expected = self.run.expected or (solver, passes)
+
     def report(self, value: float, quantity: str = "loss") -> None:
         self.run.progress.report(quantity, value)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any
 
@@ -37,6 +37,8 @@ class Plan:
     """How many blocks each process works on at once."""
     cache: int
     """Bytes of blocks that each process may keep between passes."""
+    working: int
+    """Bytes that each process holds of the blocks that it is working on."""
 
 
 def is_lazy(array: Any) -> bool:
@@ -87,7 +89,13 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     threads = int(np.clip(backend.memory // max(working, 1), 1, backend.threads))
     partitions = tasks * max(ceil(size / _PARTITION_BYTES / tasks), 1)
     cache = min(backend.memory * _CACHE_SHARE, 0.8 * backend.memory - threads * working)
-    return Plan(edges, min(partitions, len(edges) - 1), threads, int(max(cache, 0)))
+    partitions = min(partitions, len(edges) - 1)
+    return Plan(edges, partitions, threads, int(max(cache, 0)), int(threads * working))
+
+
+def cuts_chunks(x: Any, plan: Plan) -> bool:
+    """Whether the blocks of a lazy dense array take parts of its chunks."""
+    return not holds_sparse(x) and not set(plan.edges) <= {0, *accumulate(x.chunks[0])}
 
 
 def _even_edges(start: int, stop: int, blocks: int) -> list[int]:

@@ -31,6 +31,8 @@ class Run:
         self.passes = 0
         self.footprint = 0.0
         """The most bytes that the totals of a pass take in one process."""
+        self.expected: tuple[str, str] | None = None
+        """The solver and its passes in words, once it has been chosen."""
         self.journal = None
         if checkpoint and observer.get() is None:
             self.journal = Journal(checkpoint, method, settings, inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 from uuid import uuid4
 
@@ -13,7 +13,7 @@ from dask.typing import Key
 from dfactor.engine.backends import Graph, Inline, local_backend
 from dfactor.engine.cluster import active_backend
 from dfactor.engine.partition import Step, bind
-from dfactor.engine.plan import is_lazy, make_plan
+from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan
 from dfactor.engine.recipes import Recipe, is_data, is_future, make_recipes
 from dfactor.engine.spill import hold
 
@@ -25,6 +25,11 @@ class Source:
         self.lazy = is_lazy(arrays[0])
         backend = active_backend() if any(map(is_lazy, arrays)) else local_backend()
         self.plan = make_plan(arrays, backend)
+        if backend.processes > 1 and self.lazy and cuts_chunks(arrays[0], self.plan):
+            # Otherwise every worker would be sent every chunk. A block then stays where it lands.
+            heights = tuple(stop - start for start, stop in pairwise(self.plan.edges))
+            arrays = [arrays[0].rechunk((heights, -1), method="p2p"), *arrays[1:]]
+            self.plan = replace(self.plan, partitions=len(heights))
         self.recipes, self.shared = make_recipes(arrays, self.plan.edges)
         if self.plan.partitions == 1 and not self.recipes[0].graph:
             backend = Inline(1, backend.memory)

@@ -83,7 +83,7 @@ def storable(dataset: xr.Dataset) -> xr.Dataset:
             variable = variable.astype(np.dtypes.StringDType())
         elif variable.dtype.kind in "OU":
             variable = variable.compute()
-            variable = variable if _holds_dates(variable) else variable.astype(str).astype(object)
+            variable = variable if _holds_dates(variable) else _as_text(variable)
         if variable.chunks:
             sizes = variable.chunksizes.items()
             variable = variable.chunk({dim: max(*chunks, 1) for dim, chunks in sizes})
@@ -91,6 +91,12 @@ def storable(dataset: xr.Dataset) -> xr.Dataset:
             changed[name] = variable
     coords = {name: changed.pop(name) for name in list(changed) if name in dataset.coords}
     return dataset.assign_coords(coords).assign(changed)
+
+
+def _as_text(variable: xr.Variable) -> xr.Variable:
+    """A missing label becomes the empty string, not the word "nan"."""
+    text = np.where(pd.isna(variable.values), "", variable.values.astype(str))
+    return xr.Variable(variable.dims, text.astype(object), variable.attrs)
 
 
 def _holds_dates(variable: xr.Variable) -> bool:
