@@ -4,10 +4,10 @@ import warnings
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.base import compute
 from sklearn.exceptions import DataConversionWarning
 
 from dfactor.data.companions import aligned
@@ -92,7 +92,7 @@ def pick(codes: Any, choices: Array, count: int) -> Any:
 def accuracy(codes: Any, classes: Array, truth: Any, weights: Any) -> float:
     weights = (codes >= 0) * weights
     right = pick(np.maximum(codes, 0), classes, len(classes)) == truth
-    hits, total = dask.compute((right * weights).sum(), weights.sum())
+    hits, total = compute((right * weights).sum(), weights.sum())
     return float(hits / total)
 
 

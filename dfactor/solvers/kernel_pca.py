@@ -159,7 +159,7 @@ def _nystrom(data: Blocks, n: int, rows: Rows, kernel: Kernel, problem: Problem)
     # Summing k k' and whitening once is a third of the work of whitening every row, but squares
     # the landmarks' condition number. Those that ran out are known to be too ill-conditioned.
     for careful in (False, True)[len(chosen) < problem.landmarks :]:
-        dtype = np.dtype(np.float32 if single and not careful else np.float64)
+        dtype: np.dtype[Any] = np.dtype(np.float32 if single and not careful else np.float64)
         shift, each = guess.astype(dtype), whitener if careful else None
         panel = int(min(_PANEL_BYTES, data.memory / 32) / dtype.itemsize / len(chosen))
         model = (kernel.against(landmarks, dtype), shift, each, max(panel, 64))

@@ -45,6 +45,7 @@ def summarize(data: Blocks, *, pooled: bool, exact: bool) -> tuple[ClassMoments,
         data.require(size(count), what, f"{fewer}, merge classes")
         raise
     survey.require_complete(data.run.method)
+    assert found is not None  # Some sample holds values.
     return found.moments, survey
 
 

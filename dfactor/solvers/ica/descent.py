@@ -12,6 +12,7 @@ from dfactor.solvers.ica.signals import Signals
 
 _TRIES = 10
 _LONGEST = 1.0
+_ROUNDING = 30
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,13 @@ def _inverse_hessian(point: Point, pairs: deque[tuple[Array, Array]], stride: fl
 
 
 def _search(objective: Objective, point: Point, step: Array) -> tuple[Array, Point] | None:
-    noise = objective.signals.eps * abs(point.loss)
+    noise = _ROUNDING * objective.signals.eps * abs(point.loss)
     for _ in range(_TRIES):
         trial = objective.at(objective.move(point.w, step))
-        # Where the loss cannot show a change, the slope along the step still can.
-        flatter = abs(np.vdot(trial.gradient, step)) < abs(np.vdot(point.gradient, step))
-        if trial.loss < point.loss - noise or (trial.loss <= point.loss + noise and flatter):
+        rise = trial.loss - point.loss
+        if abs(rise) <= noise:  # The slopes at both ends tell the change better than the loss.
+            rise = float(np.vdot(point.gradient + trial.gradient, step)) / 2
+        if rise < 0:
             return step, trial
         step = step / 2
     return None

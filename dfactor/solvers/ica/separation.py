@@ -59,7 +59,9 @@ def separate(data: Blocks, problem: Problem) -> Separation:
     real = found.squares > 0
     axes, spreads = found.axes[real], np.sqrt(found.squares[real] / found.count)
     k = problem.components or len(axes)
-    if not len(axes) or (k > len(axes) and problem.algorithm != "reconstruction"):
+    if not len(axes):
+        raise ValueError("Every feature is constant, so the data's rank is 0 and it has no sources")
+    if k > len(axes) and problem.algorithm != "reconstruction":
         raise ValueError(
             f"n_components={problem.components} is more than the data can give: its rank is "
             f"{len(axes)}, with {found.count} sample(s) and {data.shape[1]} feature(s). Ask for "

@@ -42,8 +42,7 @@ def whitened(
     """
     k = basis.shape[1]
     size = int(min(max(_SAMPLE_ROWS, _ROWS_PER_SOURCE * k), data.memory / 256 / k))
-    model = {"centre": np.nan_to_num(centre), "basis": np.nan_to_num(basis), "offset": offset}
-    white = data.derive(partial(_whiten, used=~np.isnan(centre), **model), k)
+    white = data.derive(partial(_whiten, centre=centre, basis=basis, offset=offset), k)
     moments, sample = white.reduce("whiten", _survey, offset, max(size, 4 * k), seed)
 
     eps, n = float(np.finfo(data.dtype).eps), moments.count
@@ -67,9 +66,9 @@ def orthonormal(w: Array) -> Array:
     return np.asarray(left @ right)
 
 
-def _whiten(block: Block, used: Array, centre: Array, basis: Array, offset: Array) -> Block:
-    x, observed = complete_rows(block, used)
-    z = centred_times(x, centre, basis)
+def _whiten(block: Block, centre: Array, basis: Array, offset: Array) -> Block:
+    x, observed = complete_rows(block, ~np.isnan(centre))
+    z = centred_times(x, np.nan_to_num(centre), np.nan_to_num(basis))
     z = np.ascontiguousarray(z + offset if offset.any() else z, x.dtype)
     return replace(block, arrays=(z,), kept=None if observed.all() else block.index[observed])
 
