@@ -74,8 +74,8 @@ class Grid:
     def step(self) -> pd.Timedelta:
         return pd.Timedelta(seconds=int(np.diff([*self.slots, self.slots[0] + _DAY]).min()))
 
-    def place(self, times: pd.DatetimeIndex) -> tuple[Array, Array]:
-        """The rows that count, and the step of each."""
+    def place(self, times: pd.DatetimeIndex, after: int | None = None) -> tuple[Array, Array]:
+        """The rows that count, and the step of each. They may continue from the step `after`."""
         steps = self.floor(times)
         if (stray := self.wall(steps) != self.local(times)).any():
             raise ValueError(
@@ -94,10 +94,12 @@ class Grid:
                 why = "there is no timezone whose clock change could explain it"
             raise ValueError(f"The time {times[again][0]} is repeated, and {why}")
         rows = np.flatnonzero(~twice)
-        if len(rows) and np.ptp(steps) > _MOST_STEPS_A_ROW * max(len(rows), self.week):
+        reach = steps if after is None else np.append(steps, after)
+        if len(rows) and np.ptp(reach) > _MOST_STEPS_A_ROW * max(len(rows), self.week):
+            first, last = self.wall(np.array([reach.min(), reach.max()]))
             raise ValueError(
-                f"The {len(rows)} times run from {times.min()} to {times.max()}, so nearly every "
-                "step would be a gap. Is one of them wrong?"
+                f"The times run from {first} to {last}, so nearly every step would be a gap. "
+                "Is one of them wrong?"
             )
         return rows, steps[rows]
 

@@ -161,7 +161,7 @@ class FlowForecaster(Estimator):
         """
         flows, history = Flows.of(new_rows, dim), self.history
         timeline, grid = history.timeline, history.timeline.grid
-        rows, steps = grid.place(flows.times)
+        rows, steps = grid.place(flows.times, history.stop)
         if (old := steps < timeline.first).any():
             message = (
                 f"{old.sum()} row(s) before {grid.wall(np.array([timeline.first]))[0]} are left "

@@ -65,6 +65,7 @@ class Issues:
         self.guard()
         with self.place.writing(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")
+            warnings.filterwarnings("ignore", r"Object at .*\.partial")  # Left by a killed run.
             store = self.place.store(read_only=False)
             if old is None:
                 self._create(store, len(times), text)

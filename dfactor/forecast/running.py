@@ -60,11 +60,12 @@ def run_job(job: Job, *, now: pd.Timestamp | None = None, refit: bool = False) -
         settings = {"horizon": model.horizon, "level": output.level, "timezone": grid.timezone}
         issues = Issues(issues_place, issues_guard, settings)
         issues.check()
-        present, stop = _step_at(now, grid), stored.history.stop if stored else None
-        future = _take_in(model, flows, grid, present, job.input.inputs)
+        stop = stored.history.stop if stored else None
+        future = _take_in(model, flows, grid, _step_at(now, grid), job.input.inputs)
 
         history, issue = model.history, _stamp(pd.DatetimeIndex([model.last_time_]))[0]
-        behind, latest = present - (history.stop - 1), issues.latest()
+        grid = history.timeline.grid
+        behind, latest = _step_at(now, grid) - (history.stop - 1), issues.latest()
         status: Any = "unchanged" if latest is not None and issue <= latest else "issued"
         status = "stale" if behind > _allowance(job, grid) else status
         # Whatever can be refused is, before the first write.

@@ -131,7 +131,7 @@ def _roll(y: Array, carry: Array, days: Days, cut: int, signals: Signals) -> Non
             if observed:
                 table[_LAST, weekday[u], slot] = value
                 seen = min(seen + 1, np.float32(_TYPICAL_DAYS * per_day))
-                typical += (value - typical) / seen
+                typical = np.float32(typical + (value - typical) / seen)
             else:
                 value = 0 if np.isnan(ahead[j, 0, WEEKLY, u]) else ahead[j, 0, WEEKLY, u]
             age, quiet = age + (seen > 0), 0 if observed else quiet + 1

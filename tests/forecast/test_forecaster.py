@@ -220,7 +220,20 @@ def test_a_failed_update_changes_nothing(counts, fitted):
     model = copy_of(fitted)
     with pytest.raises(ValueError, match="Negative"):
         model.update(-counts[3 * WEEK :])
+    with pytest.raises(ValueError, match="to 2052-01-01.* wrong"):
+        model.update(counts[:1].set_axis(pd.DatetimeIndex(["2052"])))
     assert model.predict().equals(fitted.predict())
+
+
+def test_a_fit_with_a_checkpoint_is_the_same(counts, fitted, tmp_path):
+    model = FlowForecaster(3, 3).fit(counts[: 3 * WEEK], checkpoint=tmp_path / "progress")
+    assert model.predict(level=0.8).equals(fitted.predict(level=0.8))
+
+
+def test_daily_counts_of_one_place(counts):
+    daily = counts.p0.resample("D").sum()
+    made = FlowForecaster(7).fit(daily).predict(level=0.8).forecast.p0
+    assert made[:5].min() > 2 * made[5:].max() > 0
 
 
 def test_a_state_too_large_is_refused():
