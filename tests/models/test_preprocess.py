@@ -189,12 +189,14 @@ def test_every_estimator_sees_what_preprocessing_by_hand_gives(name, tmp_path):
 def test_memory_stays_under_the_limit():
     warm_up = """
     import dask, dask.array as da, numpy as np, scipy.sparse as sp, dfactor
+    from dfactor.data.chunked import declare_row_bytes
     from tests.cells import counts
     block = sp.csr_array(counts(250, 4000, depth=2000)[0].astype("f4"))
     def cells(blocks):
-        return da.map_blocks(
+        lazy = da.map_blocks(
             lambda: block.copy(), chunks=((250,) * blocks, (4000,)), meta=block[:0, :0]
         )
+        return declare_row_bytes(lazy, 8 * block.nnz / 250)  # As an AnnData store does.
     model = dfactor.PCA(5, preprocess=dfactor.Preprocess(n_top_features=200))
     dask.config.set({"dfactor.memory-limit": "40MB"}, num_workers=2)
     model.fit_transform(cells(4)).compute()
