@@ -57,12 +57,13 @@ class Named:
 
 
 def modes_of(matrix: Matrix, dims: Sequence[Hashable], container: Container) -> Axis:
-    """The dims end to end, each as a variable of its own name."""
+    """The dims end to end, each as a variable named by its number."""
     sides = matrix.samples, matrix.features
     sizes = {d: n for own in sides for d, n in zip(own.dims, own.parts[0].shape, strict=True)}
     coords = xr.merge([own.coords for own in sides if own.coords is not None], compat="override")
     coords = coords.drop_vars([name for name, own in coords.coords.items() if own.ndim > 1])
-    return Axis(container, tuple(Part((dim,), (sizes[dim],), dim) for dim in dims), coords)
+    parts = (Part((dim,), (sizes[dim],), str(number)) for number, dim in enumerate(dims))
+    return Axis(container, tuple(parts), coords)
 
 
 def along(modes: Axis, dims: Sequence[Hashable]) -> Axis:

@@ -61,7 +61,9 @@ def row_problem(
 ) -> RowProblem:
     divergence, sizes = divergence_of(loss), tuple(map(len, others))
     sparse_zeros = divergence == KULLBACK_LEIBLER and observed.by_cell is None
-    layout = within_memory(Layout(sizes, observed.listed, feature_weights, sparse_zeros), data)
+    ceiling = divergence.ceiling
+    layout = Layout(sizes, observed.listed, feature_weights, sparse_zeros, ceiling=ceiling)
+    layout = within_memory(layout, data)
     return RowProblem(layout, divergence, tuple(others), Terms(np.diag(quadratic), linear))
 
 

@@ -146,7 +146,7 @@ def test_transform_is_exact_and_row_by_row():
 
 def test_restarts_keep_the_best():
     x = load_digits().data[:500]
-    one, several = (NMF(12, init="random", n_init=n).fit(x) for n in (1, 6))
+    one, several = (NMF(12, init="random", n_init=n, random_state=1).fit(x) for n in (1, 6))
     assert several.reconstruction_err_ < one.reconstruction_err_
 
 

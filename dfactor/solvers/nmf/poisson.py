@@ -70,7 +70,7 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
         outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
     point, leader = outcome.model
     if data.transposed:
-        parts = data.update("components", _long_factor, point.state, leader)[1]
+        parts = data.consult("components", _long_factor, point.state, leader)
         h = np.full((k, data.shape[0]), np.nan)
         for index, w in parts:
             h[:, index] = w.T
@@ -170,8 +170,8 @@ def _first_scores(x: Any, ht: Array) -> Array:
     return np.asarray(shares * (sizes / shares.sum(axis=1, keepdims=True)), ht.dtype)
 
 
-def _long_factor(block: Block, state: list[Held], leader: int) -> tuple[None, list[Any]]:
-    return None, [(block.index, state[leader][0])]
+def _long_factor(block: Block, state: list[Held], leader: int) -> list[Any]:
+    return [(block.index, state[leader][0])]
 
 
 def _normalised(ht: Array) -> Array:

@@ -86,6 +86,7 @@ def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
         layout,
         sizes=problem.sizes or (data.shape[1],),
         sparse_zeros=request.divergence == KULLBACK_LEIBLER and not by_row,
+        ceiling=np.inf if problem.solver == "mu" else request.divergence.ceiling,
         trailing=int(request.start_rides),
     )
     tensor = weighted.Tensor.of(data, layout, request.divergence)

@@ -192,7 +192,10 @@ class _FullData:
         """Add a start that also covers the rows fitted worst, if they are worth a component."""
         self._searching, first = False, self._descents[0]
         # Either sample alone stands for all the data, so together each has half the weight.
-        weights = np.concatenate([self._sample.weights, misfits.weights]) / 2
+        # A row that was certain to be a misfit is counted once, there, and in full.
+        certain = misfits.weights == 1
+        again = np.isin(self._sample.index, misfits.index[certain])
+        weights = np.concatenate([self._sample.weights * ~again, misfits.weights + certain]) / 2
         both = SampleProblem(join([self._sample.x, misfits.x]), weights, first.objective)
         swapped = both.swap(first.best, first.dtype, least=1.0)
         if swapped is None:

@@ -151,7 +151,7 @@ def descend(
         state, last, streak, first, change = after, loss, streak + 1, updated, max(moves)
         for mode, mask in enumerate(masks, 1):
             if mode > 1:
-                sums = data.update("mode", _mode_sums, state, setting, tuple(others), mode)[1]
+                sums = data.consult("mode", _mode_sums, state, setting, tuple(others), mode)
             terms = penalty.terms(sizes(first, others), mode)
             losses = partial(_trial_pass, tensor, state, setting, others, mode)
             others[mode - 1] = setting.rule.step(others[mode - 1], sums, terms, losses) * mask
@@ -197,24 +197,24 @@ def _begin(block: Block, setting: Setting) -> Held:
 
 def _mode_sums(
     block: Block, held: Held, setting: Setting, others: tuple[Array, ...], mode: int
-) -> tuple[None, Any]:
+) -> Any:
     sums = None
     for rows, cells in setting.tiles(block):
         sums = merge(sums, setting.rule.sums(cells, (held.updated[rows], *others), mode))
-    return None, sums
+    return sums
 
 
 def _trial_pass(
     tensor: Tensor, state: State, setting: Setting, others: list[Array], mode: int, trial: Array
 ) -> Array:
     tried = (*others[: mode - 1], trial, *others[mode:])
-    return tensor.data.update("backtrack", _mode_losses, state, setting, tried, mode)[1]
+    return tensor.data.consult("backtrack", _mode_losses, state, setting, tried, mode)
 
 
 def _mode_losses(
     block: Block, held: Held, setting: Setting, others: tuple[Array, ...], mode: int
-) -> tuple[None, Array]:
+) -> Array:
     losses = np.zeros(len(others[mode - 1]))
     for rows, cells in setting.tiles(block):
         losses += row_losses(setting.divergence, cells, (held.updated[rows], *others), mode)
-    return None, losses
+    return losses

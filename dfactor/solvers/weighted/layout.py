@@ -22,6 +22,7 @@ from dfactor.solvers.weighted.cells import Cells
 
 _CACHED_CELLS = 2**16
 _DENSE_ROWS = 128
+_UNDER_CEILING = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,9 @@ class Layout:
     """Leave the zeros of complete CSR values unvisited, as only Kullback-Leibler can."""
     clip: tuple[Divergence, float] | None = None
     """The loss into whose domain the targets are moved, and their typical size."""
+    ceiling: float = np.inf
+    """Targets just under it are lowered, which acts as a barrier. Without one, a prediction that
+    touches the ceiling blocks every step of its row."""
     trailing: int = 0
     """1 if the block's last array is not data, but the start of the first factor."""
     room: int = 2**20
@@ -67,6 +71,9 @@ class Layout:
                 tile = self._values(arrays, block.index[start:stop] if block.transposed else None)
             if self.clip:
                 tile = replace(tile, b=tile.a * self.clip[0].clip(tile.t, self.clip[1]))
+            if self.ceiling < np.inf:
+                capped = np.minimum(tile.b, _UNDER_CEILING * self.ceiling * tile.a)
+                tile = replace(tile, b=np.where(tile.t <= self.ceiling, capped, tile.b))
             yield slice(start, stop), tile
 
     def _listed(self, b: Rows, a: Rows | None = None) -> Cells:

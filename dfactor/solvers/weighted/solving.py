@@ -76,7 +76,7 @@ class Solution:
 
     def factors(self, fill: float = np.nan) -> list[Array]:
         """Every factor. Collecting the first is a pass, so the run must still be open."""
-        parts = self.tensor.data.update("factor", _first_factor, self.point.state, fill)[1]
+        parts = self.tensor.data.consult("factor", _first_factor, self.point.state, fill)
         parts.sort(key=lambda part: part[0])
         return [np.concatenate([rows for _, rows in parts]), *self.others(fill)]
 
@@ -122,7 +122,7 @@ def _tune(tensor: Tensor, problem: Problem) -> dict[float, float]:
         setting = replace(_setting(tensor, problem, penalty), holdout=problem.seed)
         steps = descend(tensor, setting, penalty, accelerate=not squared or order > 2)
         point = iterate(steps, stop).model
-        score = tensor.data.update("score", _held_out_error, point.state, setting, point.others)[1]
+        score = tensor.data.consult("score", _held_out_error, point.state, setting, point.others)
         tensor.data.report(score, "held-out error")
         scores.append(score)
         # While the ridge flattens every component the scores barely differ, and may rise.
@@ -178,16 +178,14 @@ def _while_moving(
             return
 
 
-def _held_out_error(
-    block: Block, held: Held, setting: Setting, others: tuple[Array, ...]
-) -> tuple[None, float]:
+def _held_out_error(block: Block, held: Held, setting: Setting, others: tuple[Array, ...]) -> float:
     total, index = 0.0, block.index
     for rows, cells in setting.layout.tiles(block):
         y = cells.predictions((held.scored[rows], *others))
         chosen = cells.held_out(index[rows], setting.holdout or 0)
         total += float(np.vdot(cells.a * chosen, (cells.t - y) ** 2))
-    return None, total
+    return total
 
 
-def _first_factor(block: Block, held: Held, fill: float) -> tuple[None, list[tuple[int, Array]]]:
-    return None, [(block.start, np.where(held.present[:, None], held.scored, fill))]
+def _first_factor(block: Block, held: Held, fill: float) -> list[tuple[int, Array]]:
+    return [(block.start, np.where(held.present[:, None], held.scored, fill))]
