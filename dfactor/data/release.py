@@ -14,6 +14,7 @@ from dask.base import annotate
 
 from dfactor.data.distributions import COUNT, ROW, VALUE, counts_of, pooled, value_records
 from dfactor.data.ids import codes, count_ids, united
+from dfactor.data.matching import some
 from dfactor.data.records import Entries, flat_codes, sum_records
 from dfactor.data.table import RECORDS, numbers, refuse
 from dfactor.data.tables import as_table
@@ -78,10 +79,14 @@ def sum_release(index: Any, comparisons: Any, values: Any, *, tensor: bool, ties
     (valued,) = count_ids(amounts, [ROW])
     if compared.empty:
         raise ValueError("There are no comparisons")
+    _require_overlap(compared, indexed, "index")
+    _require_overlap(compared, valued, "values")
     load = united([indexed, 2 * compared, valued], ROW)
     labels = [load.index]
     for i, mode in enumerate(modes):
-        labels.append(united([listed[i], *paired[2 * i : 2 * i + 2]], mode).index)
+        both = united(paired[2 * i : 2 * i + 2], mode)
+        _require_overlap(both, listed[i], "index")
+        labels.append(united([listed[i], both], mode).index)
     if known is None and len(valued) < len(load):
         known = pooled(amounts)
 
@@ -134,6 +139,15 @@ def _modes(comparisons: Any, tensor: bool) -> list[str]:
             "'loser'. For a matrix, use UncoupledNMF"
         )
     return modes or [COLUMN]
+
+
+def _require_overlap(compared: pd.Series, other: pd.Series, name: str) -> None:
+    """Ids that are spelled in two ways would otherwise all be taken for new ones."""
+    if len(other) and (codes(other.index, compared.index, strict=False) < 0).all():
+        raise ValueError(
+            f"No {compared.index.name} of the comparisons, such as {some(compared.index[:2])}, is "
+            f"among those of the {name}, such as {some(other.index[:2])}. Spell them alike"
+        )
 
 
 def _indexed(frame: pd.DataFrame, labels: list[pd.Index]) -> Entries:

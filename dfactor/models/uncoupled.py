@@ -19,15 +19,14 @@ T = TypeVar("T", bound=type)
 _OTHERS = "others"
 
 
-def _with_parameters(estimator: T) -> T:
-    """Put the shared parameters into the docstring, which is the command line's help too."""
+def _with_shared_help(estimator: T) -> T:
+    """Put what both share into the docstring, which is the command line's help too."""
     shared = cleandoc(UncoupledEstimator.__doc__ or "").partition("\n\n")[2]
-    own = cleandoc(estimator.__doc__ or "")
-    estimator.__doc__ = own.replace("\nAttributes\n", f"\n{shared}\n\nAttributes\n")
+    estimator.__doc__ = cleandoc(estimator.__doc__ or "").replace("Attributes\n----------", shared)
     return estimator
 
 
-@_with_parameters
+@_with_shared_help
 @dataclass(eq=False, repr=False)
 class UncoupledNMF(UncoupledEstimator):
     """Non-negative matrix factorization from comparisons and each row's distribution of values.
@@ -40,13 +39,6 @@ class UncoupledNMF(UncoupledEstimator):
         H.
     factors_ : list of (size, n_components)
         One for each mode, rows first.
-    w_ : (n_rows, 2)
-        Each row's (w1, w2).
-    alpha_ : float
-        The ridge that was used.
-    loss_curve_ : (n_iter_,)
-        The loss on the targets, with the ridge, after each iteration.
-    n_iter_, n_passes_ : int
 
     Examples
     --------
@@ -75,7 +67,7 @@ class UncoupledNMF(UncoupledEstimator):
         return [columns.index.rename(columns.dims[0])], [h]
 
 
-@_with_parameters
+@_with_shared_help
 @dataclass(eq=False, repr=False)
 class UncoupledNTF(UncoupledEstimator):
     """Non-negative tensor (CP) factorization from comparisons and distributions of values.
@@ -92,13 +84,6 @@ class UncoupledNTF(UncoupledEstimator):
         The first of those.
     other_factors_ : Dataset
         The rest, each in the variable ``of_NAME``.
-    w_ : (n_rows, 2)
-        Each row's (w1, w2).
-    alpha_ : float
-        The ridge that was used.
-    loss_curve_ : (n_iter_,)
-        The loss on the targets, with the ridge, after each iteration.
-    n_iter_, n_passes_ : int
 
     Examples
     --------

@@ -69,6 +69,16 @@ class UncoupledEstimator(Estimator):
         The most iterations, after `alpha` has been chosen.
     random_state : int, optional
         Seeds the start and the held-out cells.
+
+    Attributes
+    ----------
+    w_ : (n_rows, 2)
+        Each row's (w1, w2).
+    alpha_ : float
+        The ridge that was used.
+    loss_curve_ : (n_iter_,)
+        The loss on the targets, with the ridge, after each iteration.
+    n_iter_, n_passes_ : int
     """
 
     n_components: Count = 10

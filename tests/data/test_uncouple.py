@@ -73,8 +73,9 @@ def test_neither_the_order_nor_the_form_of_the_ratings_shows(kind, ratings, sche
 def test_matrices_are_their_cells():
     dense = np.array([[0, np.nan, 2], [np.nan, 5, np.nan]])
     sparse = sp.csr_array(([0, 2, 5], ([0, 0, 1], [0, 2, 1])))
-    for matrix in (dense, sparse, np.ma.masked_invalid(dense), xr.DataArray(dense)):
-        index, pairs, values = uncouple(matrix)
+    labelled = xr.DataArray(dense)
+    for matrix in (dense, sparse, np.ma.masked_invalid(dense), labelled, labelled.chunk(1)):
+        index, pairs, values = dask.compute(*uncouple(matrix))
         assert index.to_numpy().tolist() == [[0, 0], [0, 2], [1, 1]]
         assert values.value.tolist() == [0, 2, 5]
         assert set(pairs.row) == {0}  # A lone rating has nothing to be compared with.

@@ -278,6 +278,8 @@ def test_memory_stays_under_the_limit_on_records_that_are_larger(tmp_path):
         ({}, lambda i, c, v: (i, c.assign(count=0), v), "no comparisons"),
         ({}, lambda i, c, v: (i, c, v.iloc[:0]), "no values"),
         ({}, lambda i, c, v: (i, c, v.assign(value=0)), "Every value of the data is zero"),
+        ({}, lambda i, c, v: (i, c, v.assign(row="u" + v.row)), "No row of .* values, such as 'u0"),
+        ({}, lambda i, c, v: (i.assign(column=-1), c, v), "No column of the comparisons"),
         ({}, lambda i, c, v: (i, c), "Give the values"),
         ({}, lambda i, c, v: (i, c, stats.norm()), "reaches a negative value"),
         ({}, lambda i, c, v: (i, c, stats.expon([1, 2])), "arrays as parameters"),
