@@ -65,7 +65,7 @@ def with_weights(matrix: Matrix, weights: Any, like: Any = None) -> Observed:
     samples, features = matrix.samples, matrix.features
     if isinstance(weights, str | os.PathLike):
         if samples.coords is not None and weights in samples.coords:
-            weights = samples.coords[weights]
+            weights = samples.coords[str(weights)]
         elif isinstance(weights, os.PathLike) or (
             "." in weights and not _is_coord(weights, features)
         ):

@@ -260,7 +260,8 @@ class NTF(Estimator):
         new = fitted.sample_dim if dim is None else _one(dim, modes.dims)
         features = along(modes, [own for own in modes.dims if own != new])
         if non_negative.is_table(X, fitted.table_columns):
-            ids, known = [new, *features.dims], [features.labels(own) for own in features.dims]
+            ids = [str(own) for own in (new, *features.dims)]
+            known = [features.labels(own) for own in features.dims]
             return from_table(X, ids, fitted.table_columns[-1], weights, known), None
         tensor = Named.of(X, modes.dims)
         matrix = replace(tensor.unfolded(new, features).matched(features), features=features)

@@ -24,7 +24,7 @@ class Beta:
 
     @property
     def domain(self) -> str:
-        name = {0: "Itakura-Saito", 1: "Kullback-Leibler", 2: "squared"}.get(self.beta)
+        name = {0.0: "Itakura-Saito", 1.0: "Kullback-Leibler", 2.0: "squared"}.get(self.beta)
         bound = "above 0" if self.beta <= 0 else "of 0 or more"
         return f"The {name or f'beta={self.beta:g}'} loss needs values {bound}"
 

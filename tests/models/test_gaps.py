@@ -137,6 +137,12 @@ def test_pca_recovers_a_planted_subspace(shape):
     assert_allclose(pca.transform(gappy), pca.transform(x), atol=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_pca_keeps_a_share_of_the_variance_around_gaps():
+    x = with_spectrum([50, 30, 10, 2, 2, 2, 2, 2], 200, 8)
+    assert PCA(0.9).fit(holed(x, 0.1)).n_components_ == PCA(0.9).fit(x).n_components_ == 2
+
+
 def test_pca_imputes_the_gaussian_expectation():
     x = with_spectrum([40, 20, 9, 8, 7, 6], 100, 6)
     pca, row = PCA(2, whiten=True).fit(x), x[:1].copy()

@@ -94,4 +94,6 @@ class Objective:
         return float(loss)
 
     def _coupling(self, sums: Sums) -> Array:
-        return self.overlap * (np.outer(sums.lengths, sums.lengths) - np.diag(np.diag(sums.gram)))
+        products = np.outer(sums.lengths, sums.lengths)
+        np.fill_diagonal(products, 0)
+        return np.asarray(self.overlap * products)

@@ -4,7 +4,7 @@ Only the first pass can tell that there are gaps, so the fast solver always star
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -51,8 +51,8 @@ class Found:
     error: float
     converged: bool
     samples: int
-    ridge: float = field(default=0.0, kw_only=True)
-    gaps: bool = field(default=False, kw_only=True)
+    ridge: float = 0.0
+    gaps: bool = False
 
 
 def solve(data: Blocks, request: Request) -> Found:
@@ -108,7 +108,7 @@ def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
 def _complete(data: Blocks, request: Request, power: float) -> Found:
     """Both losses are homogeneous, so a feature's weight is a scaling of its values."""
     problem, weights = request.problem, request.layout.feature_weights
-    scales = 1.0 if weights is None else weights**power
+    scales = np.ones(1) if weights is None else weights**power
     if weights is not None:
         data = data.through(partial(_scaled, scales=scales))
     if not isinstance(problem.init, str):
@@ -116,7 +116,7 @@ def _complete(data: Blocks, request: Request, power: float) -> Found:
     found = (poisson if power == 1 else squared).solve(data, problem)
     factor = Factor(np.nan_to_num(found.factor.h), found.factor.lengths)
     return Found(
-        divide(found.factor.h, np.asarray(scales)),
+        divide(found.factor.h, scales),
         *(factor.lengths, found.totals),
         *(np.full(len(factor.h), found.objective.l1_w), found.objective.ridge_for_w(factor)),
         *(found.losses, found.error, found.converged, found.samples),

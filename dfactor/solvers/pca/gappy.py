@@ -11,6 +11,7 @@ the result is ordinary PCA.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def gappy(data: Blocks, problem: Problem) -> Components:
         loadings *= (factor > 0)[:, None] / np.sqrt(k)
         start = _Model(mean, factor / unit, loadings, np.zeros(len(factor)), 1.0)
         with one_blas_thread():
-            model, converged = _converge(data, _steps(data, start, problem.center), problem.tol)
+            model, converged = _converge(data, start, problem, rows)
         left, singular, _ = np.linalg.svd(model.loadings, full_matrices=False)
         variances[:k], axes[:k] = (singular**2 + model.noise) * unit**2, left.T
         total = float(variances.sum() + (live - k) * model.noise * unit**2)
@@ -111,16 +112,19 @@ def expected_scores(
     return divide(np.linalg.solve(system, (seen * spread)[:, :, None])[:, :, 0], spread)
 
 
-def _converge(data: Blocks, steps: Iterator[_Model], tol: float) -> tuple[_Model, bool]:
+def _converge(data: Blocks, start: _Model, problem: Problem, rows: int) -> tuple[_Model, bool]:
+    """Until the variances that will be kept, and the noise, have settled."""
     last = None
-    for model in islice(steps, _MOST_PASSES):
+    for model in islice(_steps(data, start, problem.center), _MOST_PASSES):
         variances = np.linalg.svd(model.loadings, compute_uv=False) ** 2 + model.noise
-        variances = np.append(variances, max(model.noise, tol * 1e-5))
-        if last is not None:
-            data.report(change := float(np.abs(variances / last - 1).max()), "change")
-            if change < _STEP * tol:
+        kept = problem.keep(variances, float(variances.sum()), rows)
+        noise = model.noise if problem.count else variances.sum()
+        watched = np.append(variances[:kept], max(noise, problem.tol * 1e-5))
+        if last is not None and len(last) == len(watched):
+            data.report(change := float(np.abs(watched / last - 1).max()), "change")
+            if change < _STEP * problem.tol:
                 return model, True
-        last = variances
+        last = watched
     return model, False
 
 
@@ -142,7 +146,8 @@ def _steps(data: Blocks, model: _Model, center: bool) -> Iterator[_Model]:
         yield model
 
 
-def _expectations(block: Block, model: _Model) -> tuple[Array, Array, Array, float, float] | None:
+def _expectations(block: Block, model: _Model) -> Any:
+    """Sums for each feature's regression, the moments of (s, 1), the energy and the cells."""
     k, live = model.loadings.shape[1], model.factor > 0
     lifted, total = grams.pairs(model.loadings), None
     for tile in tiles(block.x, max(_TILE_CELLS // max(lifted.shape), 64)):
@@ -159,7 +164,8 @@ def _expectations(block: Block, model: _Model) -> tuple[Array, Array, Array, flo
     return total
 
 
-def _spread(block: Block) -> tuple[_Spread, int] | None:
+def _spread(block: Block) -> Any:
+    """With the number of rows that hold a value."""
     total = None
     for tile in tiles(block.x, max(_TILE_CELLS // block.x.shape[1], 1)):
         x = dense(tile).astype(np.float64)

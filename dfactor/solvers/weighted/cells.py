@@ -133,7 +133,7 @@ class Cells:
     def position(self, at: int) -> tuple[int, int]:
         """The row and flattened column of ``a.flat[at]``."""
         if not is_sparse(self.pattern):
-            return divmod(at, self.a.shape[1])
+            return divmod(at, int(self.a.shape[1]))
         flat = self.pattern.indices if self.columns is None else self.columns
         return int(np.searchsorted(self.pattern.indptr, at, "right")) - 1, int(flat[at])
 

@@ -60,7 +60,7 @@ class Setting:
         if not momentum:
             return now
         if isinstance(self.rule, LeastSquares):
-            return np.maximum(now + momentum * (now - before), 0)
+            return np.asarray(np.maximum(now + momentum * (now - before), 0))
         floor = self.rule.floor
         return np.where(now > 0, np.maximum(pushed(now, before, momentum, floor), floor), 0)
 
@@ -118,7 +118,8 @@ def descend(
     constant = tensor.energy / 2 if isinstance(rule, LeastSquares) else 0.0
     first = Size.of(np.full((1, setting.rank), setting.scale * np.sqrt(tensor.rows)))
     state, last, streak, change = None, np.inf, 0, np.inf
-    careful, undo, repeating = setting, None, True
+    careful, repeating = setting, True
+    undo: tuple[Any, ...] | None = None
     if accelerate and isinstance(rule, Multiplicative) and rule.exponent < 1:
         setting = replace(setting, rule=replace(rule, exponent=1.0))
 

@@ -89,7 +89,7 @@ class Penalty:
 
     def _overlaps(self, sizes: Sequence[Size]) -> Array:
         gram = sizes[self.overlap_mode].gram
-        return gram - np.diag(np.diag(gram))
+        return np.asarray(gram - np.diag(np.diag(gram)))
 
 
 def _lengths(sizes: Sequence[Size], *without: int) -> Array:

@@ -81,7 +81,7 @@ class ProjectedGradient:
         first = 8 * divide((factor**2).sum(axis=1), (factor * up).sum(axis=1))[:, None]
 
         def trial(length: Array) -> Array:
-            return np.maximum(factor - length * first * (up - down), self.floor)
+            return np.asarray(np.maximum(factor - length * first * (up - down), self.floor))
 
         return backtrack(factor, trial, up - down, sums[2], terms, losses)
 

@@ -63,7 +63,7 @@ def _newton(cells: Cells, problem: RowProblem) -> Array:
     divergence, others, terms = problem.divergence, problem.others, problem.terms
     w = _level_start(cells, problem)
     floor = FLOOR * w[:, :1]
-    rule = Multiplicative(divergence, floor, divergence.exponent(terms.quadratic.any()))
+    rule = Multiplicative(divergence, floor, divergence.exponent(bool(terms.quadratic.any())))
     for _ in range(_WARM_UP):
         losses = partial(first_losses, divergence, cells, others)
         w = rule.step(w, rule.sums(cells, (w, *others), 0), terms, losses)
@@ -90,7 +90,7 @@ def _newton_step(cells: Cells, problem: RowProblem, w: Array, floor: Array) -> A
     goal = grams.sweep_each(hessian, rhs, start, _SWEEPS, _TOL / 10)
 
     def trial(length: Array) -> Array:
-        return np.maximum(w + length * (goal - w), floor)
+        return np.asarray(np.maximum(w + length * (goal - w), floor))
 
     losses = partial(first_losses, divergence, cells, problem.others)
     return backtrack(w, trial, gradient, loss, terms, losses)
