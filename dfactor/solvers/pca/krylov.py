@@ -16,6 +16,8 @@ from dfactor.ops.spectrum import top_eigen
 _MAX_PASSES = 300
 _MAX_BLOCKS = 8
 _SPARE = 8
+# Both estimates of the error can fall short: by up to three times, on clustered spectra.
+_CAUTION = 4
 
 
 def block_width(count: int) -> int:
@@ -64,7 +66,8 @@ def block_krylov(
             return values, vectors, "converged"
 
         active = int((error > tol / 10).argmax())
-        residuals = residuals[-block_width(count - active) :]
+        narrow = min(block_width(count - active), len(residuals))
+        residuals = residuals[min(active, len(residuals) - narrow) :][:narrow]
         if used + len(residuals) > limit and limit < size:
             kept = rotation[: limit // 2]
             basis[: len(kept)], image[: len(kept)] = kept @ basis[:used], kept @ image[:used]
@@ -82,14 +85,15 @@ def _error(values: Array, residuals: Array, history: list[Array]) -> Array:
     # A residual r bounds the error by r, and by r^2 / gap from what lies outside the block.
     gap = values - (values[-1] + 2 * residuals[-1])
     bound = (residuals * divide(residuals, np.maximum(gap, residuals)))[:count]
-    error = divide(bound, np.abs(values[:count]))
+    error = _CAUTION * divide(bound, np.abs(values[:count]))
     if len(history) < 3:
         return error
     # In a cluster there is no gap. Ritz values only rise, so sum what is left of the rise.
-    last, before = (divide(np.abs(history[i] - history[i - 1]), history[-1]) for i in (-1, -2))
-    last, before = (np.maximum.accumulate(np.abs(rise)) for rise in (last, before))
-    rate = np.clip(divide(last, before), 0.3, 0.97)
-    return np.asarray(np.minimum(error, 2 * last * rate / (1 - rate)))
+    # A restart slows one step, so the rate is the worst of the last few.
+    rises = np.abs(divide(np.diff(history[-5:], axis=0), history[-1]))
+    rises = np.maximum.accumulate(rises, axis=1)
+    rate = np.clip(divide(rises[1:], rises[:-1]).max(axis=0), 0.5, 0.95)
+    return np.asarray(np.minimum(error, _CAUTION * rises[-1] * rate / (1 - rate)))
 
 
 def _orthonormal(vectors: Array, basis: Array) -> Array:
