@@ -36,7 +36,7 @@ def ours(x, rank):
 def tensorly_hals(x, rank):
     from tensorly.decomposition import non_negative_parafac_hals
 
-    # Its default start takes a full SVD of each unfolding, which costs far more than the fit.
+    # The random start spares it an SVD of each unfolding.
     return non_negative_parafac_hals(x, rank, init="random", random_state=0)
 
 
