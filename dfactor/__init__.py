@@ -10,10 +10,33 @@ from dfactor.version import VERSION
 __version__ = VERSION
 
 if TYPE_CHECKING:
+    from dfactor import plot as plot
+    from dfactor.data.converting import convert as convert
+    from dfactor.data.export import export as export
     from dfactor.data.opening import open as open
+    from dfactor.data.uncouple import uncouple as uncouple
+    from dfactor.forecast.backtesting import backtest as backtest
+    from dfactor.forecast.forecaster import FlowForecaster as FlowForecaster
+    from dfactor.models.consensus import ConsensusNMF as ConsensusNMF
+    from dfactor.models.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
+    from dfactor.models.discriminant import (
+        QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
+    )
+    from dfactor.models.ica import ICA as ICA
+    from dfactor.models.joint import JointNMF as JointNMF
+    from dfactor.models.kernel_pca import KernelPCA as KernelPCA
     from dfactor.models.nmf import NMF as NMF
+    from dfactor.models.non_negative_pca import NonNegativePCA as NonNegativePCA
+    from dfactor.models.ntf import NTF as NTF
     from dfactor.models.pca import PCA as PCA
+    from dfactor.models.planning import plan as plan
+    from dfactor.models.preprocess import Preprocess as Preprocess
+    from dfactor.models.rank import select_rank as select_rank
+    from dfactor.models.regression import NMFRegressor as NMFRegressor
     from dfactor.models.saving import load as load
+    from dfactor.models.uncoupled import UncoupledNMF as UncoupledNMF
+    from dfactor.models.uncoupled import UncoupledNTF as UncoupledNTF
+    from dfactor.models.write_back import write_back as write_back
 
 # Each name is imported when first used, so that the command line starts quickly.
 _MODULES = {

@@ -7,7 +7,7 @@ import click
 import xarray as xr
 
 import dfactor
-from dfactor.cli.methods import _model_options, configure
+from dfactor.cli.methods import configure, model_options
 from dfactor.cli.shared import Command, computes, name_option, overwrite_option
 from dfactor.forecast.backtesting import HORIZON, MODEL, SCORES
 from dfactor.forecast.flows import Layout, read_flows
@@ -16,7 +16,7 @@ from dfactor.store import Location, check_target, write_dataset
 
 
 def _with_model_options(command: Command) -> Command:
-    for option in reversed(_model_options(FlowForecaster)):
+    for option in reversed(model_options(FlowForecaster)):
         command = option(command)
     return command
 

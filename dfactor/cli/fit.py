@@ -16,7 +16,10 @@ def _build(estimator: Any) -> Command:
     @overwrite_option
     def command(source: str, output: str, overwrite: bool, name: str | None, **rest: Any) -> None:
         model, arguments = configure(estimator, rest)
-        check_target(output, overwrite=overwrite, inputs=[str(Location.of(source))])
+        # Any option may name another input.
+        named = [Location.of(own) for own in arguments.values() if isinstance(own, str)]
+        inputs = [str(place) for place in named if place.exists()]
+        check_target(output, overwrite=overwrite, inputs=[str(Location.of(source)), *inputs])
         model.fit(source if name is None else dfactor.open(source, name), **arguments)
         model.save(output, overwrite=overwrite)
         passes = f"{model.n_passes_} pass{'es' * (model.n_passes_ != 1)}"

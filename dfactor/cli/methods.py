@@ -32,7 +32,7 @@ class MethodGroup(click.Group):
             raise click.UsageError(f"There is no method {cmd_name!r}. Choose from {known}")
         estimator = method.estimator()
         function = computes(name_option(self._build(estimator)))
-        for option in reversed([*_model_options(estimator), *_fit_options(estimator)]):
+        for option in reversed([*model_options(estimator), *_fit_options(estimator)]):
             function = option(function)
         return click.command(cmd_name, help=inspect.cleandoc(estimator.__doc__).split("\n\n")[0])(
             function
@@ -53,7 +53,7 @@ def configure(estimator: Any, options: dict[str, Any]) -> tuple[Any, dict[str, A
 def preprocess_options() -> list[Any]:
     text = "Normalise, take log1p and keep variable features. Any --preprocess-* implies it."
     flag = click.option(_flag(_PREPROCESS), is_flag=True, default=None, help=text)
-    return [flag, *_model_options(dfactor.Preprocess, f"{_PREPROCESS}_")]
+    return [flag, *model_options(dfactor.Preprocess, f"{_PREPROCESS}_")]
 
 
 def take_preprocess(given: dict[str, Any]) -> Any:
@@ -76,7 +76,7 @@ def _take_parameters(owner: Any, given: dict[str, Any], prefix: str = "") -> dic
     return parameters
 
 
-def _model_options(estimator: Any, prefix: str = "") -> list[Any]:
+def model_options(estimator: Any, prefix: str = "") -> list[Any]:
     helps = {n: text for own in estimator.__mro__[::-1] for n, text in _documented(own).items()}
     options = []
     parameters = dict(inspect.signature(estimator).parameters)

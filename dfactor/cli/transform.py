@@ -1,11 +1,11 @@
 """``dfactor transform MODEL INPUT OUTPUT``"""
 
 import click
-import xarray as xr
 
 import dfactor
 from dfactor.cli.shared import computes, dim_option, name_option, overwrite_option
 from dfactor.data.export import check_table_target, export, is_table
+from dfactor.data.labels import joined
 from dfactor.store import Location, check_target, write_dataset
 
 
@@ -50,15 +50,5 @@ def transform(
     outputs = fitted.outputs(dfactor.open(source, name), dim or None)
     if not outputs:
         raise ValueError(f"A {type(fitted).__name__} does not transform data")
-    write(_joined(outputs), output, overwrite=overwrite, inputs=inputs)
+    write(joined(outputs), output, overwrite=overwrite, inputs=inputs)
     click.echo(f"Wrote {', '.join(outputs)} to {Location.of(output)}")
-
-
-def _joined(outputs: dict[str, xr.DataArray]) -> xr.Dataset:
-    """A coordinate that has the name of an output or its dim, as an earlier prediction may,
-    gives way as ``input_...``."""
-    taken, renamed = {*outputs, *(dim for array in outputs.values() for dim in array.dims)}, {}
-    for name, array in outputs.items():
-        clashes = taken & set(array.coords) - set(array.dims)
-        renamed[name] = array.rename({own: f"input_{own}" for own in clashes})
-    return xr.Dataset(renamed)

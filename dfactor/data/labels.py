@@ -1,7 +1,7 @@
 """The labels of a matrix's rows or columns, and how to put them back on a result."""
 
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeAlias
@@ -185,3 +185,13 @@ def _as_frame(values: Any, axes: Sequence[Axis]) -> Any:
     if columns is None:
         return pd.Series(np.asarray(values), axes[0].index)
     return pd.DataFrame(np.asarray(values), axes[0].index, columns)
+
+
+def joined(results: Mapping[Any, xr.DataArray]) -> xr.Dataset:
+    """A coordinate that has the name of a result or its dim, as an earlier prediction may,
+    gives way as ``input_...``."""
+    taken, renamed = {*results, *(dim for array in results.values() for dim in array.dims)}, {}
+    for name, array in results.items():
+        clashes = taken & set(array.coords) - set(array.dims)
+        renamed[name] = array.rename({own: f"input_{own}" for own in clashes})
+    return xr.Dataset(renamed)

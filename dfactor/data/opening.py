@@ -128,4 +128,4 @@ def _layer(adata: Any, name: str | None) -> Any:
 
 def _require(extra: str, module: str, place: Location) -> None:
     if find_spec(module) is None:
-        raise ImportError(f"Reading {place} needs {module}: pip install 'dfactor[{extra}]'")
+        raise ImportError(f"Reading {place} needs {module}, which is in the extra {extra!r}")

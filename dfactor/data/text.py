@@ -156,7 +156,7 @@ class Table:
 
 
 def open_table(
-    path: PathLike | Location,
+    path: PathLike,
     *,
     separator: str | None = None,
     decimal: str | None = None,

@@ -19,7 +19,7 @@ def fingerprint(block: Block) -> Array:
 def _row_hashes(x: Rows) -> Array:
     if is_sparse(x):
         running = np.cumsum(_bits(x.data) * (mix(x.indices) | np.uint64(1)))
-        return np.diff(np.concatenate([np.zeros(1, np.uint64), running])[x.indptr])
+        return np.asarray(np.diff(np.concatenate([np.zeros(1, np.uint64), running])[x.indptr]))
     columns = mix(np.arange(np.prod(x.shape[1:], dtype=int))) | np.uint64(1)
     parts = tiles(x.reshape(len(x), len(columns)), max(_TILE_CELLS // len(columns), 1))
     return np.concatenate([np.zeros(0, np.uint64), *(_bits(tile) @ columns for tile in parts)])

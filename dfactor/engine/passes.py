@@ -62,8 +62,9 @@ class Passes:
             return self._compute(name, work, state, cache=cache)
         if not self.verified:
             run.passes += 1
-            hashing = Pass(fingerprint, (), source.prepare, (), source.transposed)
-            hashes = self._compute("fingerprint", hashing, None, cache=True)
+            # Of the data as given: what prepares it may have been rounded another way.
+            hashing = Pass(fingerprint, (), (), (), source.transposed)
+            hashes = self._compute("fingerprint", hashing, None, cache=not source.prepare)
             journal.verify([[list(map(int, a.shape)) for a in source.arrays], hashes.tolist()])
             self.verified = True
 

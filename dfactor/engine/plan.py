@@ -69,7 +69,7 @@ def _declared_row_bytes(array: Any) -> float | None:
 def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     x, width = arrays[0], max(sum(row_bytes(array) for array in arrays), 1)
     rows, cores = x.shape[0], backend.threads * backend.processes
-    size = rows * width
+    size, guessed = rows * width, is_lazy(x) and holds_sparse(x) and not _declared_row_bytes(x)
     largest = backend.memory * (1 - _CACHE_SHARE) / (_COPIES * backend.threads)
     tasks = 1 if size <= INLINE_BYTES else cores * _TASKS_PER_THREAD
     if is_lazy(x):
@@ -79,12 +79,13 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
         most = largest if x.numblocks[1] > 1 else np.inf
         if backend.processes == 1 and x.numblocks[0] < cores and not holds_sparse(x):
             most = min(most, max(size / tasks, _BLOCK_BYTES))
-        edges = _edges_along_chunks(x, width, min(_BLOCK_BYTES, largest, size / tasks), most)
+        wanted = min(_BLOCK_BYTES, largest * (_ASSUMED_DENSITY if guessed else 1), size / tasks)
+        edges = _edges_along_chunks(x, width, wanted, most)
     else:
         blocks = tasks * ceil(size / min(_VIEW_BYTES, largest) / tasks)
         edges = _even_edges(0, rows, blocks)
     working = _COPIES * width * max(stop - start for start, stop in pairwise(edges))
-    if is_lazy(x) and holds_sparse(x) and _declared_row_bytes(x) is None:
+    if guessed:
         working = min(working, _COPIES * largest)  # A guess must not cost threads or the cache.
     threads = int(np.clip(backend.memory // max(working, 1), 1, backend.threads))
     partitions = tasks * max(ceil(size / _PARTITION_BYTES / tasks), 1)

@@ -20,7 +20,7 @@ from dfactor.forecast.calendars import duration
 from dfactor.forecast.flows import Layout
 from dfactor.forecast.forecaster import FlowForecaster
 from dfactor.models.parameters import Share, check_parameters
-from dfactor.store import Location, PathLike
+from dfactor.store import Location
 
 
 def _beside_the_job(path: str, info: ValidationInfo) -> str:
@@ -77,7 +77,7 @@ class Job(_Section):
     output: Output
 
     @classmethod
-    def read(cls, path: PathLike) -> "Job":
+    def read(cls, path: str | Path) -> "Job":
         """Relative paths are taken from the file's folder, since cron starts anywhere."""
         file = Path(path)
         try:

@@ -43,9 +43,9 @@ class State:
     def load(self) -> FlowForecaster | None:
         if not (pointer := self._pointer()):
             return None
-        model: FlowForecaster = load(self._part(pointer["model"]))
+        model: FlowForecaster = load(self.place / pointer["model"])
         if "rows" in pointer:
-            rows, values = read_archive(self._part(pointer["rows"]), "rows")
+            rows, values = read_archive(self.place / pointer["rows"], "rows")
             vars(model.learned.values).update(values, **{n: rows[n].to_numpy() for n in _ARRAYS})
         return model
 
@@ -54,14 +54,14 @@ class State:
         now, name = model.learned.values, f"{uuid4().hex[:12]}.zarr"
         if before is None or now.sums is not before.sums:
             pointer = {"model": f"model-{name}"}
-            model.save(self._part(pointer["model"]))
+            model.save(self.place / pointer["model"])
         elif _unchanged(now, before):
             return False
         else:
             pointer = self._pointer() | {"rows": f"rows-{name}"}
             arrays = {n: (model.declared()[n].dims, getattr(now, n)) for n in _ARRAYS}
             values = {n: getattr(now, n) for n in _VALUES}
-            write_archive(xr.Dataset(arrays), "rows", values, self._part(pointer["rows"]))
+            write_archive(xr.Dataset(arrays), "rows", values, self.place / pointer["rows"])
         self.guard()
         (self.place / _POINTER).write(json.dumps(pointer).encode())
         return True
@@ -72,9 +72,6 @@ class State:
         self.guard()
         for name in filter(_OURS.fullmatch, names):
             (self.place / name).remove()
-
-    def _part(self, name: str) -> Any:
-        return self.place / name
 
     def _names(self) -> set[str]:
         """Hidden files that are not ours, such as a file manager's, do not count."""

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from dfactor.data.containers import Dims, as_matrix, without_component_dim
 from dfactor.data.joining import as_joined
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, label
+from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, joined, label
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
 from dfactor.data.selection import renamed
@@ -109,7 +109,8 @@ class Estimator(BaseEstimator):
 
     def result(self, X: Any, dim: Dims = None) -> xr.Dataset:
         """What the accessor returns: the fitted arrays, and what the model makes of `X`."""
-        return storable(self.to_dataset().assign(self.outputs(X, dim)))
+        fitted = self.to_dataset()
+        return storable(joined({**fitted, **self.outputs(X, dim)}).assign_attrs(fitted.attrs))
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         """What the model makes of labelled data, by name. ``dfactor transform`` writes these."""

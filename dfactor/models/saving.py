@@ -135,4 +135,4 @@ def _flattened(dataset: xr.Dataset, attribute: str, axes: list[Axis | None]) -> 
             shape.append(int(np.prod(sizes[:rank])))
             del sizes[:rank]
         pieces.append(stored.reshape(shape))
-    return np.concatenate(pieces, several)
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, several)

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("matplotlib") is None:
-    raise ImportError("Plots need matplotlib: pip install 'dfactor[plot]'", name="matplotlib")
+    raise ImportError("Plots need matplotlib: pip install matplotlib", name="matplotlib")
 
 from dfactor.plot.canvas import save
 from dfactor.plot.curves import loss, ranks, scree

@@ -72,6 +72,7 @@ def kernel_pca(data: Blocks, problem: Problem) -> tuple[Solution, int]:
     remedy = "Lower n_landmarks"
     data.require(8 * m**2, f"the kernel of {m} landmarks", remedy)
     data.require(4 * m * data.shape[1], f"a copy of {m} landmarks", remedy)
+    data.announce(f"Nystrom, with {m} landmarks", "1" if m == data.shape[0] else "2")
     sample, heavy, survey = data.reduce("sample", _draw, size, problem)
     survey.require_complete(data.run.method)
     n, rows = survey.rows, sample.x

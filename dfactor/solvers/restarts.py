@@ -45,6 +45,7 @@ class Restarts:
     @classmethod
     def open(cls, data: Blocks, k: int, stop: Stop, seed: int) -> "Restarts":
         """One pass, which checks the data and draws a sample that can bear `k` components."""
+        data.announce("hals, with shared restarts", "1, then mostly 3 to 10 if the data is sampled")
         survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k), seed)
         survey.require_complete(data.run.method)
         if not survey.energy:

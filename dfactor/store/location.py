@@ -15,8 +15,6 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore
 
-PathLike: TypeAlias = str | os.PathLike[str]
-
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PASSWORD = re.compile(r"://[^/:]*:(?!\d+/).*@")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -48,7 +46,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, path: "PathLike | Location") -> "Location":
+    def of(cls, path: "PathLike") -> "Location":
         if isinstance(path, Location):
             return path
         if _PASSWORD.search(os.fspath(path)):
@@ -144,3 +142,6 @@ class Location:
             Path(self.path).mkdir(parents=True, exist_ok=True)
             return _PreparedFolder(self.path)
         return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+
+
+PathLike: TypeAlias = str | os.PathLike[str] | Location

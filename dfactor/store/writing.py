@@ -103,7 +103,7 @@ def _holds_dates(variable: xr.Variable) -> bool:
     return bool(variable.size) and hasattr(variable.values.flat[0], "calendar")
 
 
-def kind_of(path: PathLike | Location) -> str | None:
+def kind_of(path: PathLike) -> str | None:
     """What dfactor wrote there, such as "model"; None if it wrote nothing."""
     root = Location.of(path) / ROOT
     try:

@@ -37,6 +37,7 @@ def summarize(data: Blocks, *, pooled: bool, exact: bool) -> tuple[ClassMoments,
         return 8 * p * (p + classes if pooled else p * classes)
 
     most = bisect_left(range(data.shape[0] + 1), True, key=lambda c: not data.fits(size(c))) - 1
+    data.announce("class moments", "1")
     try:
         found, survey = data.reduce("classes", _sums, pooled, exact, most, last=True)
     except TooManyClasses as error:

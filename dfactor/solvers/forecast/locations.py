@@ -97,6 +97,7 @@ class Lesson:
 
 def survey(data: Blocks, placement: Placement, seed: int) -> tuple[Sample, Array]:
     """One pass: a panel drawn in proportion to size, and how many locations report each step."""
+    data.announce("factors of a panel, then each location", "2")
     return data.reduce("survey", _survey, placement, seed, last=True)
 
 

@@ -55,6 +55,7 @@ class Separation:
 
 
 def separate(data: Blocks, problem: Problem) -> Separation:
+    data.announce(problem.algorithm, "2, then one of the cached whitened data an iteration")
     found = _principal(data, problem)
     real = found.squares > 0
     axes, spreads = found.axes[real], np.sqrt(found.squares[real] / found.count)

@@ -40,6 +40,8 @@ class Problem:
 
 def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
     """Read the sums, and make them exact in spite of gaps where that is the cheaper way."""
+    passes = "1, or 2 with gaps" if problem.on_sums else "1, then one an iteration"
+    pair.blocks.announce("joint" if problem.joint else "direct", passes)
     reading = read(pair, problem.family.divergence, folds)
     if not problem.on_sums:
         return reading

@@ -31,6 +31,7 @@ class Fit:
 
 def summarise(data: Blocks) -> Array:
     """One pass: the summary of every row."""
+    data.announce("weighted cells", "2 of the records, then one of the cells an iteration")
     return np.asarray(data.collect("summary", _summary))
 
 
