@@ -1,6 +1,7 @@
 """The Python in each page runs, top to bottom, in an empty folder."""
 
 import re
+import runpy
 from pathlib import Path
 
 import dask
@@ -31,3 +32,8 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run python docs/make_api.py"

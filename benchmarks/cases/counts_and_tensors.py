@@ -15,7 +15,7 @@ def divergence(x, model):
     return model.reconstruction_err_
 
 
-def tensor(shape, rank=20):
+def tensor(shape, rank):
     """Overlapping gamma parts whose weight falls as i^-0.7, under 32% multiplicative noise."""
 
     def write(path):
@@ -25,12 +25,11 @@ def tensor(shape, rank=20):
         x = np.einsum("r,ir,jr,kr->ijk", weights, *factors, optimize=True)
         np.save(path, np.ascontiguousarray(x * rng.standard_gamma(10, shape, "f4") / 10))
 
-    return np.load(inputs.made_once(f"tensor-{'x'.join(map(str, shape))}.npy", write))
+    return np.load(inputs.made_once(f"tensor-{'x'.join(map(str, shape))}-{rank}.npy", write))
 
 
 def ours(x, rank):
-    model = dfactor.NTF(rank).fit(x)
-    return model.weights_, model.factors_
+    return dfactor.NTF(rank).fit(x)
 
 
 def tensorly_hals(x, rank):
@@ -41,7 +40,7 @@ def tensorly_hals(x, rank):
 
 
 def relative_error(x, model):
-    weights, factors = model
+    weights, factors = (model.weights_, model.factors_) if hasattr(model, "factors_") else model
     rebuilt = np.einsum("r,ir,jr,kr->ijk", np.asarray(weights, "f8"), *factors, optimize=True)
     return np.linalg.norm(x - rebuilt) / np.linalg.norm(x.astype("f8"))
 
@@ -61,13 +60,16 @@ CASES = [
         divergence,
         "15x",
     ),
-    Case(
-        "ntf",
-        "NTF, dense 2,000 x 100 x 100, rank 10",
-        partial(tensor, (2000, 100, 100)),
-        {"dfactor": partial(ours, rank=10), "tensorly HALS": partial(tensorly_hals, rank=10)},
-        "relative error",
-        relative_error,
-        "3x",
+    *(
+        Case(
+            name,
+            f"NTF, dense 2,000 x 100 x 100 with {planted} planted parts, rank 10",
+            partial(tensor, (2000, 100, 100), planted),
+            {"dfactor": partial(ours, rank=10), "tensorly HALS": partial(tensorly_hals, rank=10)},
+            "relative error",
+            relative_error,
+            "3x",
+        )
+        for name, planted in [("ntf", 10), ("ntf-beyond-rank", 20)]
     ),
 ]

@@ -47,7 +47,9 @@ def transform(
     inputs = [str(Location.of(path)) for path in (model, source)]
     check(output, overwrite=overwrite, inputs=inputs)
     fitted = dfactor.load(model)
-    outputs = fitted.outputs(dfactor.open(source, name), dim or None)
+    # A model of a table of cells reads its own records, which are no matrix.
+    of_cells = getattr(fitted, "table_columns", None) and name is None
+    outputs = fitted.outputs(source if of_cells else dfactor.open(source, name), dim or None)
     if not outputs:
         raise ValueError(f"A {type(fitted).__name__} does not transform data")
     write(joined(outputs), output, overwrite=overwrite, inputs=inputs)

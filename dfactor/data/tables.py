@@ -67,7 +67,7 @@ def as_table(
     With `optional` None, every column is taken. In a CSV file, the columns `ids` stay text.
     """
     wanted = _Wanted(name, required, optional, ids)
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike | Location):
         place = Location.of(data)
         return replace(_from_path(place, wanted), sources=(str(place),))
     if isinstance(data, xr.Dataset):

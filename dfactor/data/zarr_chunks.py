@@ -50,6 +50,7 @@ class DirectArray(_Checked):
     def __init__(self, array: zarr.Array[Any], folder: Path, codec: Any) -> None:
         super().__init__(array, folder)
         self._codec = codec
+        self._order: Any = getattr(array.metadata, "order", "C")  # Only format 2 has one.
         self._sharded, whole = array.shards is not None, array.shards or array.chunks
         self._grid = [size // own for size, own in zip(whole, array.chunks, strict=True)]
 
@@ -57,14 +58,15 @@ class DirectArray(_Checked):
         if not (isinstance(key, tuple) and len(key) == self.ndim and all(map(_is_range, key))):
             return super().__getitem__(key)
         spans = [part.indices(size)[:2] for part, size in zip(key, self.shape, strict=True)]
-        out = np.empty([max(stop - start, 0) for start, stop in spans], self.dtype)
+        out = np.empty([max(stop - start, 0) for start, stop in spans], self.dtype, self._order)
         chunks = self.array.chunks
         for overlap in product(*map(_overlaps, spans, chunks)):
             position, source, target = zip(*overlap, strict=True)
-            if out[target].shape == chunks and out[target].flags.c_contiguous:
+            if out[target].shape == chunks and out[target].flags[self._order]:
                 self._decode(position, out[target])
             else:
-                out[target] = self._decode(position, np.empty(chunks, self.dtype))[source]
+                whole = np.empty(chunks, self.dtype, self._order)
+                out[target] = self._decode(position, whole)[source]
         return out
 
     def _decode(self, position: tuple[int, ...], out: Array) -> Array:
@@ -78,7 +80,7 @@ class DirectArray(_Checked):
             return out
         try:
             if self._codec is None:
-                out[...] = stored.view(self.dtype).reshape(out.shape)
+                out[...] = stored.view(self.dtype).reshape(out.shape, order=self._order)
             else:
                 self._codec.decode(stored, out)
         except (RuntimeError, ValueError, OSError, EOFError) as error:
@@ -168,14 +170,13 @@ def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:
 
 
 def _direct(array: zarr.Array[Any], folder: Path) -> DirectArray | None:
-    """A direct reader, if chunks are C-ordered numbers under at most one known compressor."""
+    """A direct reader, if chunks are plain numbers under at most one known compressor."""
     plain = array.dtype.kind in "biuf" and array.dtype.isnative and array.ndim
     if not plain or array.filters or len(array.compressors) > 1:
         return None
     described: Any = array.metadata.to_dict()
     if array.metadata.zarr_format == 2:
-        codec = next(iter(array.compressors), None)
-        return DirectArray(array, folder, codec) if described["order"] == "C" else None
+        return DirectArray(array, folder, next(iter(array.compressors), None))
     layout, *compressors = described["codecs"]
     if layout["name"] == "sharding_indexed" and not compressors:
         shards = layout["configuration"]

@@ -1,5 +1,6 @@
 """What every estimator shares: reading the input, holding what was learned, and saving it."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from dfactor.data.containers import Dims, as_matrix, without_component_dim
 from dfactor.data.joining import as_joined
@@ -131,9 +132,31 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learned" in vars(self)
 
+    def _warn_unless(self, converged: bool, stacklevel: int = 3) -> None:
+        """For estimators that have `tol` and `max_iter`. With no tolerance, none is missed."""
+        if not converged and (self.tol or getattr(self, "change_tol", 0)):
+            name = type(self).__name__
+            message = f"{name} has not converged in max_iter={self.max_iter} iterations. Raise it"
+            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+
     def _run(self, checkpoint: PathLike | None = None, sources: tuple[str, ...] = ()) -> Run:
         settings = self.get_params() if checkpoint else None
         return Run(type(self).__name__, checkpoint, settings, sources)
+
+    @contextmanager
+    def _running(self, matrix: Matrix, checkpoint: PathLike | None = None) -> Iterator[Run]:
+        """The passes over `matrix`. An error about a cell comes out with the cell's labels."""
+        try:
+            with self._run(checkpoint, matrix.sources) as run:
+                yield run
+        except CellError as error:
+            features = matrix.features
+            if isinstance(error, RawCellError):
+                features = matrix.raw_features or features
+            if features.container == "array":
+                raise
+            where = matrix.samples.describe(error.row), features.describe(error.column)
+            raise type(error)(error.cause, error.row, error.column, ", ".join(where)) from None
 
     def _learn(self, axes: dict[str, Axis], sources: tuple[str, ...], **values: Any) -> Self:
         """Take on a fit's results all at once, so that one that fails leaves the last intact."""
@@ -229,21 +252,6 @@ class MatrixEstimator(Estimator):
             values |= features.recipe.values()
             values["n_passes_"] += features.passes
         return super()._learn(axes, sources, **values)
-
-    @contextmanager
-    def _running(self, matrix: Matrix, checkpoint: PathLike | None = None) -> Iterator[Run]:
-        """The passes over `matrix`. An error about a cell comes out with the cell's labels."""
-        try:
-            with self._run(checkpoint, matrix.sources) as run:
-                yield run
-        except CellError as error:
-            features = matrix.features
-            if isinstance(error, RawCellError):
-                features = matrix.raw_features or features
-            if features.container == "array":
-                raise
-            where = matrix.samples.describe(error.row), features.describe(error.column)
-            raise type(error)(error.cause, error.row, error.column, ", ".join(where)) from None
 
 
 class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEstimator):

@@ -1,18 +1,17 @@
 """Consensus NMF: the components that many restarts agree on."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import Field
-from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
 from dfactor.engine import one_blas_thread
 from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.non_negative import require_rank
 from dfactor.models.parameters import Amount, Count, RandomState, seed_of
 from dfactor.ops import nnls
 from dfactor.ops.arrays import divide
@@ -120,9 +119,7 @@ class ConsensusNMF(Decomposition):
             final = shared.descent_from(Factor.of(medians), descents[0].dtype)
             final.tell(shared.evaluate([final.ask()])[0])
         iterations = passes or iterations
-        if self.tol and iterations >= self.max_iter:
-            message = f"Some restarts have not converged in max_iter={self.max_iter}. Raise it"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._warn_unless(iterations < self.max_iter)
 
         h = final.best.h * (final.best.lengths > 0)[:, None]
         norms = h.sum(axis=1) if self.normalize == "l1" else np.ones(k)
@@ -160,11 +157,3 @@ class ConsensusNMF(Decomposition):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
-
-
-def require_rank(k: int, samples: int, features: int) -> None:
-    if k > min(samples, features):
-        raise ValueError(
-            f"n_components={k} is more than the data can give: it has {samples} sample(s) and "
-            f"{features} feature(s)"
-        )

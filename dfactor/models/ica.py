@@ -1,13 +1,11 @@
 """Independent component analysis."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
-from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
@@ -108,12 +106,7 @@ class ICA(Decomposition):
         )
         with self._running(matrix, checkpoint) as run:
             found = separate(matrix.blocks(run), problem)
-        if self.tol and not found.converged:
-            message = (
-                f"ICA did not reach tol={self.tol} in {self.max_iter} iterations. Raise max_iter, "
-                "or ask for fewer components: Gaussian sources cannot be told apart"
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._warn_unless(found.converged)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,

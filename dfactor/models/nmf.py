@@ -176,7 +176,7 @@ class NMF(Decomposition):
             transpose = observed.wide and not upright
             data = observed.transposed(run) if transpose else observed.blocks(run, *riders)
             found = routes.solve(data, request)
-        non_negative.warn_unless(found.converged, self)
+        self._warn_unless(found.converged)
         if not found.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")
 
@@ -280,11 +280,8 @@ class NMF(Decomposition):
 
     def _problem(self, matrix: Matrix, start: Array | None) -> squared.Problem:
         k = int(self.n_components or (min(matrix.shape) if start is None else len(start)))
-        if start is None and k > min(matrix.shape):
-            raise ValueError(
-                f"n_components={k} is more than the data can give: it has {matrix.shape[0]} "
-                f"sample(s) and {matrix.shape[1]} feature(s)"
-            )
+        if start is None:
+            non_negative.require_rank(k, *matrix.shape)
         if start is not None and (len(start) != k or self.n_init > 1):
             raise ValueError(f"A given H must have n_components={k} rows, and n_init must be 1")
         return squared.Problem(

@@ -1,14 +1,12 @@
 """What NMF and NTF share: their ridge, their tables of cells, and the scores of new samples."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.data.containers import is_dask_frame
 from dfactor.data.observed import Observed, id_columns
@@ -71,8 +69,9 @@ def at_cells(codes: Sequence[Array], factors: Sequence[Array], ceiling: float) -
     return np.minimum(predict(factors, codes), ceiling)
 
 
-def warn_unless(converged: bool, model: Any) -> None:
-    if model.tol and not converged:
-        name = type(model).__name__
-        message = f"{name} has not converged in max_iter={model.max_iter} iterations. Raise it"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+def require_rank(k: int, samples: int, features: int) -> None:
+    if k > min(samples, features):
+        raise ValueError(
+            f"n_components={k} is more than the data can give: it has {samples} sample(s) and "
+            f"{features} feature(s)"
+        )

@@ -16,7 +16,7 @@ from dfactor.data.tensor import Named, along, modes_of
 from dfactor.engine import Blocks
 from dfactor.engine.expand import expand
 from dfactor.models import imputing, non_negative
-from dfactor.models.base import Estimator, Fitted, MatrixEstimator
+from dfactor.models.base import Estimator, Fitted
 from dfactor.models.non_negative import Ids, Ridge
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array, divide
@@ -100,8 +100,6 @@ class NTF(Estimator):
     score_l1 = Fitted("score_mode", COMPONENT)
     score_ridge = Fitted("score_mode", COMPONENT)
 
-    _running = MatrixEstimator._running
-
     def fit(
         self,
         X: Any,
@@ -158,7 +156,7 @@ class NTF(Estimator):
         )
         with self._running(matrix, checkpoint) as run:
             found = ntf.solve(observed.blocks(run), request)
-        non_negative.warn_unless(found.converged, self)
+        self._warn_unless(found.converged)
 
         unfolded = (*matrix.samples.dims, *matrix.features.dims)
         factors = [found.factors[unfolded.index(own)] for own in dims]

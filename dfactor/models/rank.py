@@ -11,7 +11,8 @@ import pandas as pd
 from dfactor.data.containers import Dims
 from dfactor.engine import one_blas_thread
 from dfactor.models.base import MatrixEstimator
-from dfactor.models.consensus import Several, require_rank
+from dfactor.models.consensus import Several
+from dfactor.models.non_negative import require_rank
 from dfactor.models.parameters import Amount, Count, RandomState, Share, plain, seed_of
 from dfactor.models.preprocess import Prepared, Preprocess
 from dfactor.solvers.loop import Stop

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
 from dfactor.data.containers import Dims
@@ -225,9 +224,7 @@ class NMFRegressor(Predictor):
         sources: tuple[str, ...],
         **values: Any,
     ) -> Self:
-        if self.tol and not found.converged:
-            message = f"NMFRegressor has not converged in max_iter={self.max_iter} iterations"
-            warnings.warn(f"{message}. Raise it", ConvergenceWarning, stacklevel=4)
+        self._warn_unless(found.converged, stacklevel=5)
         (features, targets), model, seen = axes, found.model, reading.total.counts > 0
         if below := reading.negatives:
             warnings.warn(

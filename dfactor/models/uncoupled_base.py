@@ -1,6 +1,5 @@
 """What `UncoupledNMF` and `UncoupledNTF` share, which is all but the names of their factors."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from math import prod
@@ -9,7 +8,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.data.containers import is_dask_frame
 from dfactor.data.distributions import ROW
@@ -142,9 +140,7 @@ class UncoupledEstimator(Estimator):
             summary = solving.summarise(data)
             self._check_summary(summary, rows)
             found = solving.solve(data, summary, sizes, divergence_of(self.loss), self._problem())
-        if (self.tol or self.change_tol) and not found.converged:
-            message = f"{run.method} has not converged in max_iter={self.max_iter}. Raise it"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._warn_unless(found.converged)
 
         lengths = np.prod([np.linalg.norm(factor, axis=0) for factor in found.factors], axis=0)
         w, *others = (factor[:, np.argsort(-lengths, kind="stable")] for factor in found.factors)

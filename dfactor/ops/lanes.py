@@ -108,3 +108,19 @@ def non_negative(_: Any, value: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", args[0], zeros), args[0], zeros)
 
     return value(value), build
+
+
+@_operation
+def dot(_: Any, a: Any, b: Any) -> Any:
+    """The inner product, by halving."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        terms, size = builder.fmul(*args), WIDTH // 2
+        while size:
+            picks = ir.VectorType(ir.IntType(32), size)
+            low, high = (ir.Constant(picks, list(range(at, at + size))) for at in (0, size))
+            halves = (builder.shuffle_vector(terms, terms, half) for half in (low, high))
+            terms, size = builder.fadd(*halves), size // 2
+        return builder.extract_element(terms, ir.IntType(32)(0))
+
+    return a.dtype(a, b), build

@@ -26,11 +26,11 @@ def times(x: Rows, b: Array) -> Array:
         if x.dtype == b.dtype or not len(x):
             return np.asarray(x @ b)
         return np.concatenate([tile.astype(b.dtype) @ b for tile in tiles(x, tile_height(x))])
-    panels = _to_panels(b)
+    panels = to_panels(b)
     out = aligned_zeros((len(panels), x.shape[0], WIDTH), b.dtype)
     for panel, result in zip(panels, out, strict=True):
         _gather(x.data, x.indices, x.indptr, panel, result)
-    return _from_panels(out, b.shape[1])
+    return from_panels(out, b.shape[1])
 
 
 def transposed_times(x: Rows, y: Array) -> Array:
@@ -38,17 +38,17 @@ def transposed_times(x: Rows, y: Array) -> Array:
     height, total = tile_height(x), np.zeros((x.shape[1], y.shape[1]))
     for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):
         if is_sparse(x):
-            panels = _to_panels(part)
+            panels = to_panels(part)
             out = aligned_zeros((len(panels), x.shape[1], WIDTH), y.dtype)
             for panel, result in zip(panels, out, strict=True):
                 _scatter(tile.data, tile.indices, tile.indptr, panel, result)
-            total += _from_panels(out, y.shape[1])
+            total += from_panels(out, y.shape[1])
         else:
             total += (part.T @ tile.astype(y.dtype, copy=False)).T
     return total
 
 
-def _to_panels(b: Array) -> Array:
+def to_panels(b: Array) -> Array:
     """Columns in zero-padded groups of WIDTH: each group alone is small enough for the cache."""
     panels = aligned_zeros((-(-b.shape[1] // WIDTH), len(b), WIDTH), b.dtype)
     for index, panel in enumerate(panels):
@@ -57,7 +57,7 @@ def _to_panels(b: Array) -> Array:
     return panels
 
 
-def _from_panels(panels: Array, width: int) -> Array:
+def from_panels(panels: Array, width: int) -> Array:
     return panels.transpose(1, 0, 2).reshape(panels.shape[1], len(panels) * WIDTH)[:, :width]
 
 

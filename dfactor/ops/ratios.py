@@ -1,16 +1,11 @@
 """The ratio R = X / (W H) and its products R H' and R'W, from one read of the non-zeros."""
 
-from collections.abc import Callable
-from typing import Any, cast
-
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from dfactor.ops.arrays import Array, Rows, is_sparse, row_range
 from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import WIDTH, add_scaled, aligned_zeros, load, store, zero
-from dfactor.ops.products import _from_panels, _to_panels
+from dfactor.ops.lanes import add_scaled, aligned_zeros, dot, load, store, zero
+from dfactor.ops.products import from_panels, to_panels
 
 _TILE_CELLS = 2**17
 _LEAST_ROWS = 32
@@ -32,7 +27,7 @@ def ratio_products(x: Rows, w: Array, ht: Array) -> tuple[Array, Array, float]:
             entropy += float(np.vdot(x[rows], np.log(ratio, out=ratio)))
         return by_row, by_column.T, entropy
 
-    own, other = _to_panels(w), _to_panels(ht)
+    own, other = to_panels(w), to_panels(ht)
     by_row, by_column = aligned_zeros(own.shape, w.dtype), aligned_zeros(other.shape, w.dtype)
     cuts = np.searchsorted(x.indptr, np.arange(_TILE_CELLS, x.indptr[-1], _TILE_CELLS)).tolist()
     for start, stop in zip([0, *cuts], [*cuts, len(w)], strict=True):
@@ -42,25 +37,7 @@ def ratio_products(x: Rows, w: Array, ht: Array) -> tuple[Array, Array, float]:
         ratio += tiny
         entropy += float(tile.data @ np.log(ratio, out=ratio))
     k = w.shape[1]
-    return _from_panels(by_row, k), _from_panels(by_column, k).astype(np.float64), entropy
-
-
-def _inner(_: Any, a: Any, b: Any) -> Any:
-    """The inner product of two `Lanes`, by halving."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        terms, size = builder.fmul(*args), WIDTH // 2
-        while size:
-            picks = ir.VectorType(ir.IntType(32), size)
-            low, high = (ir.Constant(picks, list(range(at, at + size))) for at in (0, size))
-            halves = (builder.shuffle_vector(terms, terms, half) for half in (low, high))
-            terms, size = builder.fadd(*halves), size // 2
-        return builder.extract_element(terms, ir.IntType(32)(0))
-
-    return a.dtype(a, b), build
-
-
-_dot = cast(Callable[..., Any], intrinsic(_inner))
+    return from_panels(by_row, k), from_panels(by_column, k).astype(np.float64), entropy
 
 
 @kernel
@@ -83,12 +60,12 @@ def _fused(
         for panel in range(1, len(w)):
             row, own = load(w[panel], first + i), ht[panel]
             for s in stored:
-                ratio[s] += _dot(row, load(own, indices[s]))
+                ratio[s] += dot(row, load(own, indices[s]))
         row, total = load(w[0], first + i), zero(h)
         for s in stored:
             j = indices[s]
             column = load(h, j)
-            ratio[s] = found = data[s] / (ratio[s] + _dot(row, column))
+            ratio[s] = found = data[s] / (ratio[s] + dot(row, column))
             total = add_scaled(total, found, column)
             store(out, j, add_scaled(load(out, j), found, row))
         store(by_row[0], first + i, total)

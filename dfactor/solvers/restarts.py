@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,7 +12,7 @@ from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.hals import Descent, Query
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.nmf.squared import _first_pass, _rescaled, _sample_size, _sums, working_unit
+from dfactor.solvers.nmf.squared import block_sums, in_unit, surveyed, working_unit
 from dfactor.solvers.screening import Survey
 
 _SAMPLE_ITERATIONS = 500
@@ -46,15 +45,12 @@ class Restarts:
     def open(cls, data: Blocks, k: int, stop: Stop, seed: int) -> "Restarts":
         """One pass, which checks the data and draws a sample that can bear `k` components."""
         data.announce("hals, with shared restarts", "1, then mostly 3 to 10 if the data is sampled")
-        survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k), seed)
-        survey.require_complete(data.run.method)
-        if not survey.energy:
-            raise ValueError("Every value of the data is zero, so it has no components")
+        survey, sample = surveyed(data, None, k, seed)
         unit = working_unit(survey.energy / survey.rows / survey.present.sum())
         objective, data = Objective(survey.energy / unit**2), survey.cleaned(data)
         if unit != 1:
-            data = data.through(partial(_rescaled, unit=unit))
-        small = _OneThread(sample.x / unit if unit != 1 else sample.x, sample.weights, objective)
+            data, sample = in_unit(data, sample, unit)
+        small = _OneThread(sample.x, sample.weights, objective)
         stop = replace(stop, noise=1e-14 * objective.energy)
         return cls(data, small, not sample.threshold, survey, unit, stop, seed)
 
@@ -94,7 +90,7 @@ class Restarts:
     def evaluate(self, queries: list[Query]) -> Sequence[Sums]:
         if self.whole:
             return self.sample.evaluate(queries)
-        return self.data.reduce("restarts", _sums, queries)
+        return self.data.reduce("restarts", block_sums, queries)
 
 
 def consensus(descents: Sequence[Descent]) -> tuple[Array, Array]:

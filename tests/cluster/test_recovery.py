@@ -7,7 +7,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from dfactor import NMF, PCA
-from tests.cluster.fits import FITS, X, lazy, numbers
+from tests.cluster.fits import FITS, RESTARTED, X, lazy, numbers
 from tests.cluster.processes import wait_for
 
 LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -63,8 +63,9 @@ def test_a_worker_dies_in_the_middle_of_a_task(client, tmp_path):
     assert_allclose(numbers(found), numbers(PCA(3).fit(X)))
 
 
-@pytest.mark.parametrize("name", ["nmf", "nmf-mu"])
-@pytest.mark.parametrize("whole", [False, True], ids=["workers", "cluster"])
+@pytest.mark.parametrize(
+    ("name", "whole"), [("nmf", False), ("nmf-mu", False), *((name, True) for name in RESTARTED)]
+)
 def test_everything_restarts(name, whole, client, before_pass):
     expected, late = undisturbed(name, before_pass)
     actions = {late: client.restart if whole else lambda: client.restart_workers(client.nthreads())}

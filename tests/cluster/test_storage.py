@@ -1,5 +1,6 @@
 """Object storage, disks that fill up, and disks that the workers do not share."""
 
+import json
 import logging
 import os
 import resource
@@ -18,10 +19,12 @@ from numpy.testing import assert_allclose
 
 import dfactor
 from dfactor.cli import main
+from dfactor.forecast.locking import locked
 from dfactor.store import Location, write_dataset
 from tests.cluster.fits import X
 from tests.cluster.processes import real_cluster, running, wait_for
 from tests.containers import stored
+from tests.forecast.city import city
 from tests.planted import ocean
 
 SECRET = "not-a-real-secret-0123"
@@ -116,6 +119,26 @@ def test_a_write_cut_short_on_s3_does_not_open_and_does_not_block(s3, monkeypatc
     assert dfactor.load("s3://bucket/cut.zarr").n_components_ == 2
     with pytest.raises(FileExistsError, match="overlaps the input"):
         model.save("s3://bucket/in.zarr", overwrite=True)
+
+
+def test_a_scheduled_forecast_on_s3(s3, tmp_path):
+    counts, job = city(), tmp_path / "job.toml"
+    write_dataset(
+        xr.DataArray(counts, dims=("time", "place")).to_dataset(name="n"), "s3://bucket/y"
+    )
+    job.write_text(
+        'input.path = "s3://bucket/y"\nmodel = {horizon = 2, n_components = 1}\n'
+        'output = {forecasts = "s3://bucket/f.zarr", state = "s3://bucket/state"}'
+    )
+
+    def status(hour):
+        return json.loads(run("forecast", job, "--now", counts.index[hour]).stdout)["status"]
+
+    assert [status(hour) for hour in (-5, -5, -3)] == ["issued", "unchanged", "issued"]
+    with locked(Location.of("s3://bucket/state"), 60):
+        assert status(-2) == "busy"
+    expected = dfactor.FlowForecaster(2, 1).fit(counts[:-4]).update(counts[-4:-2]).predict()
+    assert_allclose(xr.open_zarr("s3://bucket/f.zarr").forecast[-1], expected, rtol=1e-5)
 
 
 def test_a_password_in_a_url_is_refused_and_not_repeated(s3):

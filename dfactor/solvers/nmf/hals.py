@@ -87,7 +87,9 @@ class Descent:
         loss = self.objective.loss(sums, h)
         if loss > self.loss:
             overshot, self._trial, self._streak = self._streak > 1, self.best, 0
-            if not overshot and self._sweeps < _MOST_W_SWEEPS:  # W was not solved well enough.
+            rounding = np.finfo(self.dtype).eps * self.objective.energy
+            if not overshot and loss - self.loss > rounding and self._sweeps < _MOST_W_SWEEPS:
+                # W was not solved well enough.
                 self._sweeps *= 2
                 return False
             return not overshot

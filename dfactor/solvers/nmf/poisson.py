@@ -55,6 +55,7 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
     k = problem.components
     squared.require_room(data, problem)
     wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
+    data.announce("EM with momentum", "1, then one an iteration: mostly 20 to 60")
     survey, sample = squared.surveyed(data, wanted, k, problem.seed)
     columns = int(survey.present.sum())
     unit = squared.working_unit(survey.energy / survey.rows / columns)

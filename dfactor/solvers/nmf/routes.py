@@ -89,6 +89,7 @@ def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
         ceiling=np.inf if problem.solver == "mu" else request.divergence.ceiling,
         trailing=int(request.start_rides),
     )
+    data.announce("weighted cells", "1, then one an iteration for each mode but the first")
     tensor = weighted.Tensor.of(data, layout, request.divergence)
     l1 = () if problem.sizes else (problem.l1_w, problem.l1_h)[::order]
     general = weighted.Problem(

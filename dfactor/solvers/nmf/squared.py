@@ -73,6 +73,8 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     wanted = None
     if problem.sizes:  # Each slice says much more about factors that are so short.
         wanted = int(np.clip(_SAMPLE_CELLS // p, _SLICES_PER_COMPONENT * k, _SAMPLE_ROWS))
+    passes = "1, then one an iteration" if problem.solver == "mu" else "1, then mostly 3 to 10"
+    data.announce(problem.solver, f"{passes}; more if the first finds gaps")
     survey, sample = surveyed(data, wanted, k, problem.seed)
     if problem.sizes and not survey.present.all():
         raise GapError("A tensor has gaps", 0, int(survey.present.argmin()))
@@ -186,7 +188,7 @@ class _FullData:
             if not self._reseed(misfits):
                 return list(found)
             queries = [descent.ask() for descent in self._descents]
-        return list(self._data.reduce("hals", _sums, queries))
+        return list(self._data.reduce("hals", block_sums, queries))
 
     def _reseed(self, misfits: Sample) -> bool:
         """Add a start that also covers the rows fitted worst, if they are worth a component."""
@@ -224,7 +226,7 @@ def _rescaled(block: Block, unit: float) -> Block:
     return block.with_x(block.x / unit)
 
 
-def _sums(block: Block, queries: list[Query]) -> tuple[Sums, ...]:
+def block_sums(block: Block, queries: list[Query]) -> tuple[Sums, ...]:
     return tuple(query.sums(block.x) for query in queries)
 
 
@@ -234,7 +236,7 @@ def _sums_and_misfits(
     fits: list[Array] = [np.zeros(0)]
     first = queries[0].sums(block.x, fits=fits)
     misfit = np.maximum(row_energy(block.x)[0] - np.concatenate(fits), 0)
-    return (first, *_sums(block, queries[1:])), Sample.draw(
+    return (first, *block_sums(block, queries[1:])), Sample.draw(
         block.x, block.index, misfit, size, seed + 1
     )
 

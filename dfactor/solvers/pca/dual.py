@@ -16,6 +16,7 @@ from dfactor.ops.moments import Moments, rough_mean
 from dfactor.ops.products import times
 from dfactor.ops.spectrum import signs
 from dfactor.solvers.pca.eigen import Scatter, by_krylov, by_matrix, start_width
+from dfactor.solvers.pca.krylov import KRYLOV_PASSES
 from dfactor.solvers.pca.problem import Components, Problem
 from dfactor.solvers.screening import Survey, screen
 
@@ -38,6 +39,7 @@ def dual(data: Blocks, problem: Problem, *, by_gram: bool) -> Components:
     else:
         data.require(16 * n * start_width(problem, data), "a block of scores", "Ask for fewer")
     data.require(2 * p * (problem.count or 1), "a quarter of the components", "Ask for fewer")
+    data.announce(*(("gram", "2") if by_gram else ("randomized", KRYLOV_PASSES)))
     name = "gram" if by_gram else "moments"
     moments, survey, total, energy = data.reduce(name, _first_pass, problem, by_gram)
     survey.require_complete(data.run.method)

@@ -13,6 +13,8 @@ from dfactor.ops.arrays import Array, divide
 from dfactor.ops.lanes import WIDTH
 from dfactor.ops.spectrum import top_eigen
 
+KRYLOV_PASSES = "until tol is met, mostly 4 to 15"
+
 _MAX_PASSES = 300
 _MAX_BLOCKS = 8
 _SPARE = 8

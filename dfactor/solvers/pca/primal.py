@@ -7,6 +7,7 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.moments import Moments
 from dfactor.ops.spectrum import signs
 from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
+from dfactor.solvers.pca.krylov import KRYLOV_PASSES
 from dfactor.solvers.pca.problem import Components, Problem
 from dfactor.solvers.screening import Survey, screen
 
@@ -15,6 +16,7 @@ def moments_of(data: Blocks, *, exact: bool = False) -> tuple[Moments, Survey]:
     """The mean and scatter matrix in one pass; with `exact`, all in float64."""
     size = data.shape[1]
     data.require(8 * size**2, f"a {size} x {size} covariance", "Use solver='randomized'")
+    data.announce("covariance", "1")
     return data.reduce("covariance", _moments, exact, last=True)
 
 
@@ -33,6 +35,7 @@ def from_moments(data: Blocks, problem: Problem, moments: Moments, present: Arra
 def randomized(data: Blocks, problem: Problem) -> Components:
     width = start_width(problem, data)
     data.require(16 * data.shape[1] * width, f"a block of {width} axes", "Ask for fewer components")
+    data.announce("randomized", KRYLOV_PASSES)
     noise = np.random.default_rng(problem.seed).standard_normal((data.shape[1], width), "f")
     moments, survey, products = data.reduce("moments", _first_pass, noise.astype(data.dtype))
     survey.require_complete(data.run.method)
