@@ -6,7 +6,8 @@ import dfactor
 from dfactor.cli.shared import computes, dim_option, name_option, overwrite_option
 from dfactor.data.export import check_table_target, export, is_table
 from dfactor.data.labels import joined
-from dfactor.store import Location, check_target, write_dataset
+from dfactor.data.opening import format_of
+from dfactor.store import Location, check_target, kind_of, write_dataset
 
 
 @click.command()
@@ -48,7 +49,8 @@ def transform(
     check(output, overwrite=overwrite, inputs=inputs)
     fitted = dfactor.load(model)
     # A model of a table of cells reads its own records, which are no matrix.
-    of_cells = getattr(fitted, "table_columns", None) and name is None
+    records = format_of(Location.of(source)) in ("text", "Parquet") or kind_of(source) == "table"
+    of_cells = records and getattr(fitted, "table_columns", None)
     outputs = fitted.outputs(source if of_cells else dfactor.open(source, name), dim or None)
     if not outputs:
         raise ValueError(f"A {type(fitted).__name__} does not transform data")

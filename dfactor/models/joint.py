@@ -109,7 +109,9 @@ class JointNMF(NMF):
         if len(names) == 1:
             return np.ones(1), 0
         with self._running(matrix) as run:
-            masses = _by_table(matrix.features, feature_masses(matrix.blocks(run), beta) * within)
+            data = matrix.blocks(run)
+            data.announce("NMF of balanced tables", "1 for the balance, then those of NMF")
+            masses = _by_table(matrix.features, feature_masses(data, beta) * within)
         if not masses.all():
             raise ValueError(f"Every value of the table {names[masses.argmin()]!r} is zero or NaN")
         say = np.array([(self.importance or {}).get(name, 1.0) for name in names])

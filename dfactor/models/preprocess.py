@@ -71,6 +71,7 @@ class Preprocess(BaseEstimator):
         if self.target_sum and not self.normalize:
             raise ValueError("Preprocess's target_sum has no use with normalize=False")
         data, features = matrix.blocks(run), matrix.features
+        data.announce("chosen once the features are", "1 or 2 to preprocess, then the solver's")
         found = preprocessing.profile(
             data, edges_of(features), self.normalize, self.target_sum, self.log1p, self.scale
         )

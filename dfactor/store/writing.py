@@ -1,6 +1,7 @@
 """Writes that are complete or absent, and that replace nothing unless asked."""
 
 import json
+import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from dfactor.store.location import Location, PathLike
 MARK = "dfactor"
 """The root attribute by which our own stores are known."""
 ROOT = "zarr.json"
+_WRITES_IN_FLIGHT = 0.2
 _UNFINISHED = ".dfactor-unfinished"
 
 
@@ -54,8 +56,10 @@ def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> It
             yield stage
         check_target(path, overwrite=overwrite)  # Another writer may have come first.
     except BaseException:
-        with suppress(OSError):  # The first error is the one to tell.
-            stage.remove()
+        for pause in (0, _WRITES_IN_FLIGHT):  # Other chunks may be on their way still.
+            time.sleep(pause)
+            with suppress(OSError):  # The first error is the one to tell.
+                stage.remove()
         raise
     try:
         (_rename if target.local else _copy)(stage, target)

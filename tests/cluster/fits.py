@@ -33,7 +33,7 @@ def labelled(x=X):
 def release(*ids):
     codes = np.indices((60, 8, 5) if len(ids) == 3 else (60, 40)).reshape(len(ids), -1)
     frame = pd.DataFrame(dict(zip(ids, codes, strict=True)) | {"value": X[:60].ravel()})
-    return dfactor.uncouple(frame, 5, random_state=0)
+    return dfactor.uncouple(frame, 5, column=ids[1:], random_state=0)
 
 
 def tables(*ids):

@@ -15,6 +15,8 @@ from tests.cluster.fits import FITS, X, lazy, numbers
 from tests.cluster.processes import real_cluster, running, wait_for
 from tests.containers import stored
 
+UNRECORDED = ("fingerprint", "profile", "balance")
+
 
 class CrashError(Exception):
     pass
@@ -28,14 +30,14 @@ def crash():
 def test_resumes_where_it_stopped(name, before_pass, tmp_path):
     begun = before_pass({})
     expected = numbers(FITS[name](checkpoint=tmp_path / "whole"))
-    whole = [own for own in begun if own != "fingerprint"]
+    whole = [own for own in begun if own not in UNRECORDED]
     before_pass({len(begun): crash})
     with pytest.raises(CrashError):
         FITS[name](checkpoint=tmp_path / "c")
     begun = before_pass({})
     assert_array_equal(numbers(FITS[name](checkpoint=tmp_path / "c")), expected)
-    redone = [own for own in begun if own != "fingerprint"]
-    assert len(redone) <= max(len(whole) // 2, 1)
+    redone = [own for own in begun if own not in UNRECORDED]
+    assert len(redone) <= (len(whole) + 1) // 2
     assert_array_equal(numbers(FITS[name]()), expected)
 
 

@@ -3,7 +3,7 @@ import signal
 
 import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from numpy.testing import assert_allclose
 
 from dfactor import NMF, PCA
@@ -22,7 +22,10 @@ def own_cluster():
 @pytest.fixture
 def client(own_cluster):
     with Client(own_cluster) as client:
-        client.wait_for_workers(2)
+        # A nanny gives up on a worker that is killed before it has heard that it started.
+        nannies = own_cluster.workers.values()
+        wait_for(lambda: all(n.is_alive() and n.process.status == Status.running for n in nannies))
+        client.wait_for_workers(2, timeout=60)
         yield client
 
 

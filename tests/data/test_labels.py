@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from dfactor import NMF, PCA
+from dfactor import NMF, PCA, KernelPCA
 from tests.planted import ocean, parts
 
 models = pytest.mark.parametrize("model", [PCA, NMF])
@@ -83,10 +83,10 @@ def test_a_grid_is_matched_by_label(model):
 
 def test_a_gap_in_new_samples_is_named():
     sst = ocean()
-    pca = PCA(2).fit(sst)
+    model = KernelPCA(2).fit(sst)
     sst[2, 5, 0] = np.nan
     with pytest.raises(ValueError, match=r"time=2020-01-03.*lat=75.0, lon=0.0"):
-        pca.transform(sst)
+        model.transform(sst)
 
 
 def test_weights_by_label():

@@ -143,5 +143,5 @@ def test_the_rank_is_named(dtype):
 def test_stopping(algorithm):
     x = mixed(2000)[0]
     assert ICA(algorithm=algorithm, tol=0, max_iter=60).fit(x).n_iter_ == 60
-    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         ICA(algorithm=algorithm, max_iter=2).fit(x)
