@@ -79,6 +79,20 @@ CASES = [
         relative_error,
         "a peak under 500 MB",
     ),
+    *(
+        Case(
+            f"workers-{type(model).__name__.lower()}",
+            f"{type(model).__name__}, k={model.n_components}, of the 5 GB store on workers of one "
+            "thread and 2 GB",
+            partial(inputs.dense_store, 2_500_000, 500),
+            {"two workers": model.fit, "one worker": model.fit},
+            "relative error",
+            relative_error,
+            "two 1.7x one",
+            {"two workers": partial(workers, 2, "2GB"), "one worker": partial(workers, 1, "2GB")},
+        )
+        for model in (dfactor.PCA(50), dfactor.NMF(20))
+    ),
     Case(
         "store-30gb",
         "A 30 GB Zarr store, 15,000,000 x 500, on two workers of 2 GB",

@@ -17,7 +17,7 @@ def tile_height(x: Rows) -> int:
     """Rows of a tile that stays in cache between two products, yet is worth a call to BLAS."""
     if is_sparse(x):
         return _SPARSE_TILE
-    return int(np.clip(2**20 // max(x.shape[1], 1), 512, 8192))
+    return int(np.clip(2**20 // max(x.shape[1], 1), 1024, 8192))
 
 
 def times(x: Rows, b: Array) -> Array:
@@ -35,7 +35,9 @@ def times(x: Rows, b: Array) -> Array:
 
 def transposed_times(x: Rows, y: Array) -> Array:
     """x' y"""
-    height, total = tile_height(x), np.zeros((x.shape[1], y.shape[1]))
+    height = tile_height(x)
+    # Laid out as each term comes, since adding across layouts costs as much as a thin product.
+    total = np.zeros((x.shape[1], y.shape[1]), order="C" if is_sparse(x) else "F")
     for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):
         if is_sparse(x):
             panels = to_panels(part)

@@ -85,7 +85,8 @@ class Scatter:
 def sandwich(block: Block, thin: Array, offset: Array) -> tuple[Array, Array, Array]:
     """X'Y, the column sums of Y, and Y'Y, for Y = X thin - offset, in one read of each tile."""
     p, k = thin.shape
-    products, sums, gram = np.zeros((p, k)), np.zeros(k), np.zeros((k, k))
+    products = np.zeros((p, k), order="C" if is_sparse(block.x) else "F")
+    sums, gram = np.zeros(k), np.zeros((k, k))
     for tile in tiles(block.x, tile_height(block.x)):
         tile = tile if is_sparse(tile) else tile.astype(thin.dtype, copy=False)
         y = times(tile, thin) - offset.astype(thin.dtype)
