@@ -29,7 +29,7 @@ def _hours(block_info, locations):
     mix = fixed.gamma(0.5, size=(6, locations)) * fixed.lognormal(3, 1, locations)
     drift = np.exp(np.cumsum(fixed.normal(0, 0.04, (len(TIMES) // 24, 6)), axis=0) / 2)
     shapes = np.exp(-((times.hour.to_numpy()[:, None] - [8, 12, 18, 11, 15, 21]) ** 2) / 8)
-    shapes *= np.repeat(np.c_[times.dayofweek < 5, times.dayofweek >= 5], 3, axis=1) + 0.1
+    shapes *= np.repeat(np.c_[times.day_of_week < 5, times.day_of_week >= 5], 3, axis=1) + 0.1
     mean = (shapes * drift[np.arange(start, stop) // 24]) @ mix
     return np.random.default_rng([inputs.SEED, start]).poisson(mean).astype("f4")
 

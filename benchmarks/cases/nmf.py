@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -26,15 +27,35 @@ def nmf_torch(x, k):
     return SimpleNamespace(components_=nmf.run_nmf(x, k, mode="online", n_jobs=-1)[1])
 
 
+def iterations_to_match(name, k, load):
+    """How many, in fives, bring scikit-learn within 1.0005 of dfactor's error."""
+
+    def write(path):
+        x, model, done = load(), decomposition.NMF(k, random_state=0, max_iter=5, tol=0), 5
+        goal, w = 1.0005 * relative_error(x, dfactor.NMF(k).fit(x)), model.fit_transform(x)
+        while done < 200 and relative_error(x, model) > goal:
+            w = model.set_params(init="custom").fit_transform(x, W=w, H=model.components_)
+            done += 5
+        path.write_text(str(done))
+
+    return int(inputs.made_once(f"nmf-{name}-iterations.txt", write).read_text())
+
+
 def case(name, title, load, k, target, **peers):
+    matching = partial(iterations_to_match, name, k, load)
     contestants = {
         "dfactor": lambda x: dfactor.NMF(k).fit(x),
         "dfactor, with scores": lambda x: with_scores(dfactor.NMF(k), x),
         "scikit-learn": lambda x: decomposition.NMF(k, random_state=0).fit(x),
+        "scikit-learn, stopped at our error": lambda x: decomposition.NMF(
+            k, random_state=0, max_iter=matching(), tol=0
+        ).fit(x),
         **{peer.replace("_", "-"): partial(run, k=k) for peer, run in peers.items()},
     }
     title = f"NMF, {title}, k={k}"
-    return Case(f"nmf-{name}", title, load, contestants, "relative error", relative_error, target)
+    settings = {"scikit-learn, stopped at our error": lambda: nullcontext(matching())}
+    score = "relative error", relative_error
+    return Case(f"nmf-{name}", title, load, contestants, *score, target, settings)
 
 
 def with_scores(model, x):

@@ -60,7 +60,9 @@ def dask_ml(data, k):
 def xeofs(data, k):
     from xeofs.single import EOF
 
-    model = EOF(k, random_state=0).fit(xr.DataArray(lazy(data), dims=("t", "x")), "t")
+    x = lazy(data)
+    coords = {"t": np.arange(x.shape[0]), "x": np.arange(x.shape[1])}
+    model = EOF(k, random_state=0).fit(xr.DataArray(x, coords), "t")
     return SimpleNamespace(explained_variance_=model.explained_variance().values)
 
 

@@ -45,7 +45,8 @@ def read_archive(path: PathLike, kind: str) -> tuple[xr.Dataset, dict[str, Any]]
     for name, checksum in _checksums(place, list(record["files"])).items():
         if checksum != record["files"][name]:
             raise ValueError(f"The {kind} at {place} is damaged: {name} has changed")
-    with xr.open_zarr(place.store(), chunks=None, consolidated=False) as dataset:
+    # Format 2 has a codec that unpickles.
+    with xr.open_zarr(place.store(), chunks=None, consolidated=False, zarr_format=3) as dataset:
         return dataset.load(), record["description"]
 
 

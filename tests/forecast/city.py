@@ -7,7 +7,7 @@ import pandas as pd
 def city(days=28, places=6, seed=0, start="2025-03-03", tz=None):
     rng = np.random.default_rng(seed)
     times = pd.date_range(start, periods=days * 24, freq="h", tz=tz, name="time")
-    hour, working = times.hour.to_numpy(), times.dayofweek < 5
+    hour, working = times.hour.to_numpy(), times.day_of_week < 5
     shapes = [
         np.exp(-((hour - 8) ** 2) / 4) * working,
         np.exp(-((hour - 18) ** 2) / 6) * working,

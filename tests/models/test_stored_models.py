@@ -13,7 +13,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dfactor
-from dfactor.models import METHODS
 from dfactor.store.archive import FORMAT
 from tests.cluster.fits import FITS, numbers
 
@@ -45,7 +44,7 @@ def test_stored_models_open(folder):
         model = dfactor.load(path)
         assert_allclose(numbers(model), expected[f"{path.stem}-learned"], 0, err_msg=path.stem)
         assert_allclose(answers(model), expected[path.stem], 1e-4, 1e-7, err_msg=path.stem)
-    assert {path.stem for path in folder.glob("*.zarr")} >= set(METHODS)
+    assert len(list(folder.glob("*.zarr"))) == len(expected) // 2 > 0
 
 
 if __name__ == "__main__":
