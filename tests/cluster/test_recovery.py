@@ -1,31 +1,55 @@
 import os
 import signal
+from contextlib import ExitStack
+from uuid import uuid4
 
 import dask
 import pytest
-from distributed import Client, LocalCluster, Status
+from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from dfactor import NMF, PCA
 from tests.cluster.fits import FITS, RESTARTED, X, lazy, numbers
-from tests.cluster.processes import wait_for
+from tests.cluster.processes import HTTP, running, wait_for
 
 LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
+class Supervisor:
+    """Starts and kills workers itself. Dask's nannies race when restarts follow closely."""
+
+    def __init__(self, cluster, stack):
+        self.cluster, self.stack, self.processes = cluster, stack, {}
+
+    def names(self):
+        return {worker.name for worker in list(self.cluster.scheduler.workers.values())}
+
+    def replenish(self):
+        self.processes = {name: own for name, own in self.processes.items() if own.poll() is None}
+        while len(self.processes) < 2:
+            name = f"worker-{uuid4().hex}"
+            options = ["--host", "127.0.0.1", "--no-nanny", "--nthreads", 1, "--name", name, *HTTP]
+            worker = running("-m", "dask", "worker", self.cluster.scheduler_address, *options)
+            self.processes[name] = self.stack.enter_context(worker)
+        wait_for(lambda: self.names() == set(self.processes))
+
+    def replace_all(self):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+        self.replenish()
+
+
 @pytest.fixture(scope="module")
-def own_cluster():
-    with LocalCluster(n_workers=2, silence_logs=50, **LOOPBACK) as cluster:
-        yield cluster
+def supervisor():
+    with LocalCluster(n_workers=0, silence_logs=50, **LOOPBACK) as cluster, ExitStack() as stack:
+        yield Supervisor(cluster, stack)
 
 
 @pytest.fixture
-def client(own_cluster):
-    with Client(own_cluster) as client:
-        # A nanny gives up on a worker that is killed before it has heard that it started.
-        nannies = own_cluster.workers.values()
-        wait_for(lambda: all(n.is_alive() and n.process.status == Status.running for n in nannies))
-        client.wait_for_workers(2, timeout=60)
+def client(supervisor):
+    supervisor.replenish()
+    with Client(supervisor.cluster) as client:
         yield client
 
 
@@ -41,12 +65,14 @@ def tasks(client):
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_a_worker_is_killed(name, client, before_pass):
+def test_a_worker_is_killed(name, client, supervisor, before_pass):
     expected, late = undisturbed(name, before_pass)
 
     def kill():
         held = client.has_what()
-        os.kill(client.run(os.getpid)[max(held, key=lambda w: len(held[w]))], signal.SIGKILL)
+        busiest = supervisor.cluster.scheduler.workers[max(held, key=lambda w: len(held[w]))]
+        (process := supervisor.processes[busiest.name]).kill()
+        process.wait()
 
     actions = {late: kill}
     before_pass(actions)
@@ -69,9 +95,15 @@ def test_a_worker_dies_in_the_middle_of_a_task(client, tmp_path):
 @pytest.mark.parametrize(
     ("name", "whole"), [("nmf", False), ("nmf-mu", False), *((name, True) for name in RESTARTED)]
 )
-def test_everything_restarts(name, whole, client, before_pass):
+def test_everything_restarts(name, whole, client, supervisor, before_pass):
     expected, late = undisturbed(name, before_pass)
-    actions = {late: client.restart if whole else lambda: client.restart_workers(client.nthreads())}
+
+    def restart():
+        if whole:
+            client.restart(wait_for_workers=False)
+        supervisor.replace_all()
+
+    actions = {late: restart}
     before_pass(actions)
     assert_allclose(numbers(FITS[name]()), expected, rtol=1e-5, atol=1e-7)
     assert not actions
