@@ -28,6 +28,9 @@ def write_archive(
         to_zarr(dataset, stage)
         files = _checksums(stage, [name for name in stage.files() if name != ROOT])
         record = {"kind": kind, "format": FORMAT, "description": description, "files": files}
+        # xarray reads every time in nanoseconds, whatever it was written from.
+        if times := {n: c.dtype.str for n, c in dataset.coords.items() if c.dtype.kind in "mM"}:
+            record["times"] = times
         record = json.loads(json.dumps(record))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")
@@ -47,7 +50,9 @@ def read_archive(path: PathLike, kind: str) -> tuple[xr.Dataset, dict[str, Any]]
             raise ValueError(f"The {kind} at {place} is damaged: {name} has changed")
     # Format 2 has a codec that unpickles.
     with xr.open_zarr(place.store(), chunks=None, consolidated=False, zarr_format=3) as dataset:
-        return dataset.load(), record["description"]
+        dataset.load()
+    times = {name: dataset[name].astype(own) for name, own in record.get("times", {}).items()}
+    return dataset.assign_coords(times), record["description"]
 
 
 def _read_record(place: Location, kind: str) -> dict[str, Any]:

@@ -44,6 +44,12 @@ def test_round_trip(model, kind, tmp_path):
         xr.testing.assert_equal(loaded.to_dataset(), model.to_dataset())
 
 
+def test_times_keep_their_resolution(tmp_path):
+    days = pd.date_range("2020-01-01", periods=6, unit="s")
+    PCA(2).fit(pd.DataFrame(X, columns=days)).save(tmp_path / "m")
+    assert load(tmp_path / "m").components_.columns.dtype == days.dtype
+
+
 def test_xarray_opens_a_model(tmp_path):
     pca = PCA(2).fit(ocean())
     pca.save(tmp_path / "m.zarr")
