@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfactor.ops.arrays import Array, Rows, join, scale_rows
+from dfactor.ops.arrays import Array, Rows, join
 
 
 def mix(index: Array, seed: int = 0) -> Array:
@@ -55,10 +55,6 @@ class Sample:
     def weights(self) -> Array:
         """How many rows of the data each row stands for."""
         return np.maximum(1, self.threshold / self.mass)
-
-    def weighted(self) -> Rows:
-        """Rows whose sums of squares and products estimate those of all the data."""
-        return scale_rows(self.x, np.sqrt(self.weights)) if self.threshold else self.x
 
     def _trimmed(self) -> "Sample":
         threshold = self.threshold

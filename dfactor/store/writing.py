@@ -132,9 +132,6 @@ def _rename(stage: Location, target: Location) -> None:
 def _copy(stage: Location, target: Location) -> None:
     """Object storage has no rename. Without its root document a store does not open, so that
     goes first and comes back last."""
-    if stage.fs.isfile(stage.path):
-        stage.fs.cp_file(stage.path, target.path)
-        return
     (target / _UNFINISHED).write(b"")  # So that a later write may clear what a killed one left.
     (target / ROOT).remove()
     if old := [(target / name).path for name in target.files() if name != _UNFINISHED]:

@@ -60,4 +60,4 @@ def test_a_sample_is_the_same_from_any_blocks_and_unbiased(height):
     assert_array_equal(sample.index, Sample.draw(x, index, mass, 500, 1).index)
     assert len(sample.index) == 500
     assert mass.argmax() in sample.index
-    assert_allclose(sample.weighted().T @ sample.weighted(), x.T @ x, rtol=0.15)
+    assert_allclose(sample.x.T * sample.weights @ sample.x, x.T @ x, rtol=0.15)
