@@ -1,76 +1,69 @@
-"""Prints a Markdown table for each case, and can write them into the benchmark page."""
+"""Runs the cases, prints their tables, and writes the benchmark page from all results so far."""
 
 import json
-import os
-import re
 import subprocess
 import sys
-import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 
 import click
 
-from benchmarks.cases import all_cases
+from benchmarks import inputs, machine, page
+from benchmarks.cases import all_sections
+
+RESULTS = inputs.FOLDER / f"seed{inputs.SEED}-results.json"
 
 
-def run(case, contestant, cold):
-    with tempfile.TemporaryDirectory() as empty:
-        done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.measure", case.name, contestant],
-            env=os.environ | ({"NUMBA_CACHE_DIR": empty} if cold else {}),
-            capture_output=True,
-            text=True,
-        )
-    if done.returncode:
-        return {"skipped": f"failed: {(done.stderr.strip() or 'killed').splitlines()[-1][:80]}"}
-    return json.loads(done.stdout.splitlines()[-1])
+def measured(pattern, cases):
+    """From a process of its own. If that fails, the error goes to the first case without one."""
+    command = [sys.executable, "-m", "benchmarks.measure", pattern, *(case.name for case in cases)]
+    done, results = subprocess.run(command, capture_output=True, text=True), {}
+    for line in done.stdout.splitlines():
+        results |= json.loads(line) if line.startswith("{") else {}
+    if left := [case for case in cases if case.name not in results]:
+        click.echo(done.stderr, err=True)
+        error = (done.stderr.strip() or "killed").splitlines()[-1][:80]
+        names = (name for name in left[0].contestants if fnmatch(name, pattern))
+        results[left[0].name] = {name: {"skipped": f"failed: {error}"} for name in names}
+        results |= measured(pattern, left[1:]) if left[1:] else {}
+    return results
 
 
-def table(case, results):
-    ours = next(iter(results.values())).get("warm")
-    lines = [
-        f"**{case.title}**" + (f". Target: {case.target}." if case.target else ""),
-        "",
-        f"| | warm, s | relative | first call, s | {case.metric} | passes | peak, MB |",
-        "|---|--:|--:|--:|--:|--:|--:|",
-    ]
-    for name, found in results.items():
-        if "skipped" in found:
-            lines.append(f"| {name} ({found['skipped']}) | | | | | | |")
-            continue
-        relative = f"{found['warm'] / ours:.1f}x" if ours else ""
-        lines.append(
-            f"| {name} | {found['warm']:.3g} | {relative} | {found['first']:.3g} "
-            f"| {found['score']:.5g} | {found['passes'] or ''} | {found['peak'] / 1e6:.0f} |"
-        )
-    return "\n".join(lines)
+def run(section, cases, only):
+    if section.brief:
+        yield cases, measured(only, cases)
+        return
+    for case in cases:
+        names = [name for name in case.contestants if fnmatch(name, only)]
+        yield [case], {case.name: {n: measured(n, [case])[case.name][n] for n in names}}
 
 
 @click.command()
 @click.argument("patterns", nargs=-1)
-@click.option("--only", default="*", help="Run only the contestants that match.")
-@click.option("--cold", is_flag=True, help="Empty Numba's cache, so that first calls compile.")
-@click.option("--page", type=Path, help="Put each table between its markers in this page.")
+@click.option("--only", default="*", help="Run only the contestants that match, and keep nothing.")
+@click.option("--page", "target", type=Path, help="Write the page here.")
 @click.option("--list", "listing", is_flag=True, help="List the cases.")
-def main(patterns, only, cold, page, listing):
+def main(patterns, only, target, listing):
     """Run the cases whose names match PATTERNS, such as 'nmf-*'; by default all."""
-    for case in all_cases().values():
-        if patterns and not any(fnmatch(case.name, pattern) for pattern in patterns):
-            continue
+
+    def wanted(case):
+        if case.on_request and not listing:
+            return case.name in patterns
+        return any(fnmatch(case.name, pattern) for pattern in patterns or ["*"])
+
+    kept = json.loads(RESULTS.read_text()) if RESULTS.exists() else {"cases": {}, "rates": []}
+    for section in all_sections():
+        cases = list(filter(wanted, section.cases))
         if listing:
-            click.echo(f"{case.name:24} {case.title}")
-            continue
-        if case.on_request and case.name not in patterns:
-            continue
-        names = [name for name in case.contestants if fnmatch(name, only)]
-        text = table(case, {name: run(case, name, cold) for name in names})
-        click.echo(text + "\n")
-        if page:
-            block = f"<!-- {case.name} -->\n{text}\n<!-- end -->"
-            place = re.compile(f"<!-- {re.escape(case.name)} -->.*?<!-- end -->", re.S)
-            updated, found = place.subn(block.replace("\\", "\\\\"), page.read_text())
-            page.write_text(updated if found else f"{updated}\n{block}\n")
+            click.echo("".join(f"{case.name:40} {case.title}\n" for case in cases), nl=False)
+        for done, results in run(section, cases, only) if cases and not listing else ():
+            click.echo(page.tables(section, done, results) + "\n")
+            if only == "*":
+                kept["cases"] |= results
+                kept["rates"].append(machine.gigaflops())
+                RESULTS.write_text(json.dumps(kept))
+    if target:
+        target.write_text(page.whole(all_sections(), kept["cases"], kept["rates"]))
 
 
 main()

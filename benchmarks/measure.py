@@ -1,4 +1,7 @@
-"""Runs one contestant in a process of its own, and prints what it measured as JSON."""
+"""Times contestants in this process, and prints a line of JSON for each case.
+
+``python -m benchmarks.measure CONTESTANT CASE...``, where the contestant may be a pattern.
+"""
 
 import gc
 import json
@@ -8,13 +11,18 @@ import threading
 import time
 import warnings
 from contextlib import nullcontext
+from fnmatch import fnmatch
 
 import psutil
 
-from benchmarks.cases import all_cases
+from benchmarks.case import FLOOR
+from benchmarks.cases import all_sections
 
-_LONG_SECONDS = 20
-_WARM_SECONDS = 3
+_LONG_SECONDS = 10
+_WARM_SECONDS = 2
+_ROUNDS, _ROUND_SECONDS, _LONG_ROUND_SECONDS = 3, 0.06, 1.0
+# OpenBLAS's threads spin for a while after their last product, and would slow the next contestant.
+_SPIN_SECONDS = 0.1
 
 
 class Peak:
@@ -40,33 +48,79 @@ class Peak:
 
 def timed(run, data):
     began = time.perf_counter()
-    model = run(data)
-    return time.perf_counter() - began, model
+    answer = run(data)
+    # A contestant in another language times itself.
+    return getattr(answer, "seconds", time.perf_counter() - began), answer
 
 
-def measure(case, contestant):
-    data, run = case.load(), case.contestants[contestant]
-    gc.collect()
-    with Peak() as peak:
-        first, model = timed(run, data)
-    warm = []
-    while first < _LONG_SECONDS and sum(warm) < _WARM_SECONDS and len(warm) < 200:
-        warm.append(timed(run, data)[0])
+def repeated(run, data, seconds):
+    times = [timed(run, data)[0]]
+    while sum(times) < seconds and len(times) < 200:
+        times.append(timed(run, data)[0])
+    return statistics.median(times)
+
+
+def judged(case, name, data, answer):
+    scored = case.score and not name.startswith(FLOOR)
     return {
-        "first": first,
-        "warm": statistics.median(warm or [first]),
-        "score": float(case.score(data, model)),
-        "passes": getattr(model, "n_passes_", None),
-        "peak": peak.bytes,
+        "score": float(case.score(data, answer)) if scored else None,
+        "passes": getattr(answer, "n_passes_", None),
     }
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+def alone(case, name):
+    """One contestant, from its first call on."""
+    with case.settings.get(name, nullcontext)():
+        data, run = case.load(), case.contestants[name]
+        gc.collect()
+        with Peak() as peak:
+            first, answer = timed(run, data)
+        warm = repeated(run, data, _WARM_SECONDS) if first < _LONG_SECONDS else first
+        return {"first": first, "warm": warm, "peak": peak.bytes} | judged(case, name, data, answer)
+
+
+def in_turns(case, names):
+    """The best of a few rounds, so that a busy moment of the machine favours nobody."""
+    data, results = case.load(), {}
+    for number in range(_ROUNDS):
+        for name in names:
+            known, run = results.get(name), case.contestants[name]
+            if known and known.get("warm", _LONG_SECONDS) > _LONG_ROUND_SECONDS * (
+                _ROUNDS - number
+            ):
+                continue
+            with case.settings.get(name, nullcontext)():
+                if known:
+                    known["warm"] = min(known["warm"], repeated(run, data, _ROUND_SECONDS))
+                else:
+                    results[name] = attempt(_first_round, case, name, data)
+            time.sleep(_SPIN_SECONDS)
+    return results
+
+
+def _first_round(case, name, data):
+    seconds, answer = timed(case.contestants[name], data)
+    return {"warm": seconds} | judged(case, name, data, answer)
+
+
+def attempt(measure, *arguments):
     try:
-        case, contestant = all_cases()[sys.argv[1]], sys.argv[2]
-        with case.settings.get(contestant, nullcontext)():
-            result = measure(case, contestant)
+        return measure(*arguments)
     except ImportError as error:
-        result = {"skipped": f"{error.name} is not installed"}
-    print(json.dumps(result))
+        return {"skipped": f"{error.name} is not installed"}
+
+
+def main(pattern, *wanted):
+    warnings.simplefilter("ignore")
+    for section in all_sections():
+        for case in (case for case in section.cases if case.name in wanted):
+            names = [name for name in case.contestants if fnmatch(name, pattern)]
+            if section.brief:
+                results = in_turns(case, names)
+            else:
+                results = {name: attempt(alone, case, name) for name in names}
+            print(json.dumps({case.name: results}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,11 +1,12 @@
-"""Each module here lists its benchmarks in ``CASES``. Peers are imported only when they run."""
+"""Each module here lists its benchmarks in ``SECTIONS``. Peers are imported only when they run."""
 
-import pkgutil
 from importlib import import_module
 
+_MODULES = (
+    *("nmf", "pca", "tensors", "toolbox", "regression", "forecasting", "uncoupled", "omics"),
+    *("out_of_core", "methods", "ranks", "doors", "layouts", "files", "start_up", "scheduling"),
+)
 
-def all_cases():
-    modules = [
-        import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    ]
-    return {case.name: case for module in modules for case in module.CASES}
+
+def all_sections():
+    return [own for name in _MODULES for own in import_module(f"{__name__}.{name}").SECTIONS]

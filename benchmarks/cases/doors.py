@@ -1,98 +1,94 @@
-"""The same fit through each interface, and from stores of awkward layout."""
+"""Each method's fit, and what it then does with data, through each interface."""
 
-import subprocess
-import sys
-import tempfile
 from functools import cache, partial
-from types import SimpleNamespace
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-import zarr
+from distributed import Client
 
-import dfactor
 from benchmarks import inputs
-from benchmarks.case import Case
-from benchmarks.cases.out_of_core import workers
+from benchmarks.case import Case, Section
+from benchmarks.cases.out_of_core import LOCAL
+from benchmarks.methods import METHODS
+from benchmarks.targets import Beside
 
-ROWS, COLUMNS = 300_000, 600
-LAYOUTS = {
-    "3,000 small chunks": {"chunks": (100, COLUMNS)},
-    "one chunk": {"chunks": (ROWS, COLUMNS)},
-    "column chunks": {"chunks": (ROWS, 20)},
-    "shards": {"chunks": (1000, COLUMNS), "shards": (20_000, COLUMNS)},
-    "Fortran order": {"chunks": (20_000, COLUMNS), "zarr_format": 2, "order": "F"},
+ROWS, COLUMNS, RANK = inputs.about(150_000), inputs.about(400), 12
+READING, CLUSTER = "floor: reading", "two workers"
+DOORS = {
+    "NumPy": lambda data: data.x,
+    "pandas": lambda data: data.frame,
+    "Dask": lambda data: da.from_zarr(f"{data.path}/v"),
+    "xarray": lambda data: xr.open_zarr(data.path).v,
+    "AnnData": lambda data: data.cells,
+    "a path": lambda data: data.path,
+    CLUSTER: lambda data: data.path,
 }
 
 
 @cache
-def load():
-    x = inputs.dense(ROWS, COLUMNS)
-
-    def store(name, **layout):
-        return str(
-            inputs.made_once(name, lambda p: zarr.create_array(p, data=x, overwrite=True, **layout))
-        )
-
-    def labelled(path):
-        xr.DataArray(x, dims=("t", "x"), name="v").chunk(t=20_000).to_zarr(path, mode="w")
-
-    return SimpleNamespace(
-        x=x,
-        path=str(inputs.made_once("doors.zarr", labelled)),
-        stores={
-            name: store(f"layout-{i}.zarr", **own) for i, (name, own) in enumerate(LAYOUTS.items())
-        },
-    )
+def client():
+    return Client(n_workers=2, set_as_default=False, **LOCAL)
 
 
-def command(method, k, data):
-    with tempfile.TemporaryDirectory() as folder:
-        line = ["-m", "dfactor", "fit", method, data.path, f"{folder}/m", "-k", str(k)]
-        subprocess.run([sys.executable, *line], check=True, capture_output=True)
-        return dfactor.load(f"{folder}/m")
+def on_cluster():
+    return dask.config.set(scheduler=client())
 
 
-def relative_error(data, model):
-    if not hasattr(model, "transform"):
-        return np.nan
-    x = data.x[:20_000]
-    return np.linalg.norm(x - model.inverse_transform(model.transform(x))) / np.linalg.norm(x)
+def contained(data, name):
+    import anndata
+
+    def write(path):
+        array = xr.DataArray(data.x, dims=("t", "x"), name="v")
+        array.chunk(t=min(10_000, len(data.x) // 8)).to_zarr(path, mode="w")
+
+    data.path = str(inputs.made_once(f"doors-{name}-{len(data.x)}.zarr", write))
+    data.frame, data.cells = pd.DataFrame(data.x, copy=False), anndata.AnnData(data.x)
+    return data
 
 
-def case(method, k):
-    def fit(door):
-        return lambda data: getattr(dfactor, method.upper())(k).fit(door(data))
+_last = {}
 
-    def read(data):
-        return xr.open_zarr(data.path).v.sum().compute()
 
-    doors = {
-        "NumPy": lambda data: data.x,
-        "pandas": lambda data: pd.DataFrame(data.x, copy=False),
-        "a path": lambda data: data.path,
-        "Dask": lambda data: da.from_zarr(f"{data.path}/v"),
-        "xarray": lambda data: xr.open_zarr(data.path).v,
-        "two workers": lambda data: data.path,
-        "one worker": lambda data: data.path,
-        **{name: lambda data, name=name: data.stores[name] for name in LAYOUTS},
+def load(method):
+    """The two cases of a method share its data."""
+    if method.name not in _last:
+        _last.clear()
+        data = contained(method.load(ROWS // method.cost, COLUMNS, RANK), method.name)
+        data.model = method.fit(method.ours, data)
+        _last[method.name] = data
+    return _last[method.name]
+
+
+def through_doors(name, title, load, work, metric="", score=None):
+    contestants = {
+        door: lambda data, enter=enter: work(data, enter(data)) for door, enter in DOORS.items()
     }
-    return Case(
-        f"doors-{method}",
-        f"{method.upper()}, k={k}, of {ROWS:,} x {COLUMNS} through each door",
-        load,
-        {
-            **{name: fit(door) for name, door in doors.items()},
-            "the command line": partial(command, method, k),
-            "reading alone, with xarray": read,
-        },
-        "relative error",
-        relative_error,
-        "at most 1.3 times NumPy plus reading; two workers 1.7x one",
-        settings={"two workers": partial(workers, 2), "one worker": partial(workers, 1)},
+    contestants[READING] = lambda data: xr.open_zarr(data.path).v.data.sum().compute()
+    target = Beside(tuple(DOORS)[1:], ("NumPy", READING))
+    return Case(name, title, load, contestants, metric, score, (target,), {CLUSTER: on_cluster})
+
+
+def cases(method):
+    title = f"{method.title}, {ROWS // method.cost:,} rows"
+    yield through_doors(
+        *(f"door-{method.name}-fit", f"{title}: fit", partial(load, method)),
+        lambda data, x: method.fit(method.ours, data, x),
+    )
+    yield through_doors(
+        *(f"door-{method.name}-apply", f"{title}: {method.applies}", partial(load, method)),
+        lambda data, x: np.asarray(getattr(data.model, method.applies)(x)),
     )
 
 
-CASES = [case("pca", 30), case("nmf", 12)]
+SECTIONS = [
+    Section(
+        "Interfaces",
+        [case for name, method in METHODS.items() if name != "is" for case in cases(method)],
+        f"{COLUMNS} features, k={RANK}. pandas and AnnData are in memory. The others read a Zarr store, and "
+        "lazy results\nare computed. The target is at most 1.3 times NumPy plus reading with xarray.",
+        brief=True,
+    )
+]

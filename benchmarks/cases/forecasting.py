@@ -13,7 +13,8 @@ import xarray as xr
 
 import dfactor
 from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks.case import Case, Section
+from benchmarks.targets import Under
 from dfactor.forecast.job import Job
 from dfactor.forecast.running import run_job
 
@@ -101,7 +102,7 @@ def cases(locations, target):
             {"dfactor": fit},
             metric,
             lambda path, model: error(path, model.predict()),
-            target,
+            (target,),
         ),
         Case(
             f"forecast-hourly-{locations}",
@@ -110,9 +111,9 @@ def cases(locations, target):
             {"dfactor": next_hour},
             metric,
             error_of_job,
-            "under 20 s and 4 GB",
+            (Under(20, 4000),),
         ),
     ]
 
 
-CASES = [*cases(3000, "under 20 s"), *cases(100_000, "under 10 minutes and 4 GB")]
+SECTIONS = [Section("Forecasts", [*cases(3000, Under(20)), *cases(100_000, Under(600, 4000))])]

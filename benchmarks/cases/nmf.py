@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+import tempfile
 from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -8,17 +11,35 @@ from sklearn import decomposition
 
 import dfactor
 from benchmarks import inputs
-from benchmarks.case import Case
-from dfactor.ops import nnls
+from benchmarks.case import Case, Section
+from benchmarks.scores import factor_error
+from benchmarks.targets import Accurate, Faster
+
+KL, SKLEARN = "kullback-leibler", "scikit-learn"
+_RCPPML = """
+sizes <- as.integer(commandArgs(TRUE)[2:5]); file <- file(commandArgs(TRUE)[1], "rb")
+x <- if (sizes[4] < 0) matrix(readBin(file, "double", sizes[1] * sizes[2]), sizes[2]) else
+  Matrix::sparseMatrix(i = readBin(file, "integer", sizes[4]), p = readBin(file, "integer", sizes[1] + 1),
+                       x = readBin(file, "double", sizes[4]), dims = sizes[2:1], index1 = FALSE)
+invisible(loadNamespace("RcppML"))
+seconds <- system.time(fit <- RcppML::nmf(x, sizes[3], verbose = FALSE, seed = 1))[["elapsed"]]
+writeBin(c(seconds, fit$w), commandArgs(TRUE)[1])
+"""
 
 
-def relative_error(x, model):
-    """Of the model's components with the best scores for them, so that all are judged alike."""
-    x, h = x.astype(np.float64), np.asarray(model.components_, np.float64)
-    cross, gram = np.asarray(x @ h.T), h @ h.T
-    w = nnls.exact(gram, cross)
-    energy = (x.data**2).sum() if sp.issparse(x) else (x**2).sum()
-    return np.sqrt(1 - np.vdot(w, 2 * cross - w @ gram) / energy)
+def rcppml(x, k):
+    """In R, if Rscript is on the path. Only the call itself is timed."""
+    if not shutil.which("Rscript"):
+        raise ImportError(name="R")
+    thin = sp.issparse(x)
+    parts = [x.indices.astype("i4"), x.indptr.astype("i4"), x.data] if thin else [x]
+    with tempfile.NamedTemporaryFile() as file:
+        file.writelines(own.astype("f8") if own.dtype.kind == "f" else own for own in parts)
+        file.flush()
+        sizes = map(str, [*x.shape, k, x.nnz if thin else -1])
+        subprocess.run(["Rscript", "-", file.name, *sizes], input=_RCPPML, text=True, check=True)
+        found = np.fromfile(file.name)
+    return SimpleNamespace(seconds=found[0], components_=found[1:].reshape(k, -1))
 
 
 def nmf_torch(x, k):
@@ -32,8 +53,8 @@ def iterations_to_match(name, k, load):
 
     def write(path):
         x, model, done = load(), decomposition.NMF(k, random_state=0, max_iter=5, tol=0), 5
-        goal, w = 1.0005 * relative_error(x, dfactor.NMF(k).fit(x)), model.fit_transform(x)
-        while done < 200 and relative_error(x, model) > goal:
+        goal, w = 1.0005 * factor_error(x, dfactor.NMF(k).fit(x)), model.fit_transform(x)
+        while done < 200 and factor_error(x, model) > goal:
             w = model.set_params(init="custom").fit_transform(x, W=w, H=model.components_)
             done += 5
         path.write_text(str(done))
@@ -41,45 +62,57 @@ def iterations_to_match(name, k, load):
     return int(inputs.made_once(f"nmf-{name}-iterations.txt", write).read_text())
 
 
-def case(name, title, load, k, target, **peers):
-    matching = partial(iterations_to_match, name, k, load)
-    contestants = {
-        "dfactor": lambda x: dfactor.NMF(k).fit(x),
-        "dfactor, with scores": lambda x: with_scores(dfactor.NMF(k), x),
-        "scikit-learn": lambda x: decomposition.NMF(k, random_state=0).fit(x),
-        "scikit-learn, stopped at our error": lambda x: decomposition.NMF(
-            k, random_state=0, max_iter=matching(), tol=0
-        ).fit(x),
-        **{peer.replace("_", "-"): partial(run, k=k) for peer, run in peers.items()},
-    }
-    title = f"NMF, {title}, k={k}"
-    settings = {"scikit-learn, stopped at our error": lambda: nullcontext(matching())}
-    score = "relative error", relative_error
-    return Case(f"nmf-{name}", title, load, contestants, *score, target, settings)
-
-
 def with_scores(model, x):
     model.fit_transform(x)
     return model
+
+
+def case(name, title, load, k, *targets, **peers):
+    matching, stopped = partial(iterations_to_match, name, k, load), "scikit-learn, to our error"
+    contestants = {
+        "dfactor": lambda x: dfactor.NMF(k).fit(x),
+        "dfactor, with scores": lambda x: with_scores(dfactor.NMF(k), x),
+        SKLEARN: lambda x: decomposition.NMF(k, random_state=0).fit(x),
+        stopped: lambda x: decomposition.NMF(k, random_state=0, max_iter=matching(), tol=0).fit(x),
+        **{peer.replace("_", "-"): partial(run, k=k) for peer, run in peers.items()},
+    }
+    return Case(
+        f"nmf-{name}",
+        f"NMF, {title}, k={k}",
+        *(load, contestants, "relative error", factor_error),
+        (*targets, Accurate(1.0005, SKLEARN)),
+        {stopped: lambda: nullcontext(matching())},
+    )
 
 
 CASES = [
     case(
         "dense",
         "dense 100,000 x 500",
-        partial(inputs.dense, 100_000, 500),
-        20,
-        "25x scikit-learn, 12x the fastest peer",
+        *(partial(inputs.dense, 100_000, 500), 20),
+        *(Faster(25, (SKLEARN,)), Faster(12, (SKLEARN, "nmf-torch", "RcppML"))),
         nmf_torch=nmf_torch,
+        RcppML=rcppml,
     ),
     case(
         "sparse",
         "CSR 100,000 x 2,000",
-        partial(inputs.counts, 100_000, 2000, 400),
-        20,
-        "25x scikit-learn",
+        *(partial(inputs.counts, 100_000, 2000, 400), 20, Faster(25, (SKLEARN,))),
+        RcppML=rcppml,
     ),
-    case("mnist", "MNIST 5,000 x 784", inputs.mnist, 20, "3x"),
-    case("cells", "real cells, CSR 559 x 32,786", inputs.real_cells, 10, "3x"),
-    case("small", "dense 1,000 x 50", partial(inputs.dense, 1000, 50), 5, "no slower"),
+    case("mnist", "MNIST 5,000 x 784", inputs.mnist, 20, Faster(3, (SKLEARN,))),
+    case("cells", "real cells, CSR 559 x 32,786", inputs.real_cells, 10, Faster(3, (SKLEARN,))),
+    Case(
+        "nmf-kl",
+        "KL NMF, CSR 10,000 x 2,000, k=20",
+        partial(inputs.counts, 10_000, 2000, 400),
+        {
+            "dfactor": dfactor.NMF(20, loss=KL).fit,
+            SKLEARN: decomposition.NMF(20, beta_loss=KL, solver="mu", random_state=0).fit,
+        },
+        "root of twice the divergence",
+        lambda _, model: model.reconstruction_err_,
+        (Faster(15), Accurate(1.0005, SKLEARN)),
+    ),
 ]
+SECTIONS = [Section("NMF", CASES)]

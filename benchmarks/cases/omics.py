@@ -12,8 +12,9 @@ from sklearn import decomposition
 
 import dfactor
 from benchmarks import inputs
-from benchmarks.case import Case
-from benchmarks.cases.nmf import relative_error
+from benchmarks.case import Case, Section
+from benchmarks.scores import factor_error, variance_error
+from benchmarks.targets import Accurate, Faster, Under
 
 RESTARTS = 20
 
@@ -88,7 +89,7 @@ def worst_error(path, model):
         np.save(file, scanpy(path, "f8").explained_variance_)
 
     exact = np.load(inputs.made_once(f"variances-{path.rpartition('-')[2]}.npy", write))
-    return np.abs(np.asarray(model.explained_variance_) / exact - 1).max()
+    return variance_error(model, exact)
 
 
 def scikit_learn_restarts(x, k):
@@ -103,7 +104,8 @@ def consensus_case(name, title, load, k):
         "scikit-learn": partial(scikit_learn_restarts, k=k),
     }
     title = f"Consensus of {RESTARTS} restarts, {title}, k={k}"
-    return Case(name, title, load, contestants, "relative error", relative_error, "10x")
+    targets = Faster(10), Accurate(1.0005, "scikit-learn")
+    return Case(name, title, load, contestants, "relative error", factor_error, targets)
 
 
 CASES = [
@@ -114,7 +116,7 @@ CASES = [
         {"dfactor": components, "scanpy on Dask": scanpy},
         "worst variance error",
         worst_error,
-        "3x",
+        (Faster(3), Accurate(1e-3)),
     ),
     Case(
         "cells-memory",
@@ -123,9 +125,10 @@ CASES = [
         {"dfactor": components_and_programs},
         "worst variance error",
         worst_error,
-        "a peak under 2 GB",
+        (Under(megabytes=2000),),
     ),
     consensus_case(
         "consensus", "CSR 30,000 x 2,000", partial(inputs.counts, 30_000, 2000, 400), 20
     ),
 ]
+SECTIONS = [Section("Single cells", CASES)]

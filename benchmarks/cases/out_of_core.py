@@ -3,20 +3,25 @@
 import atexit
 import os
 import shutil
-from contextlib import contextmanager
-from functools import partial
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import dask
 import dask.array as da
-import numpy as np
 import zarr
 from distributed import Client
 
 import dfactor
-from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks import floors, inputs
+from benchmarks.case import Case, Section
+from benchmarks.scores import round_trip_error
+from benchmarks.targets import Beside, Faster, Under
+
+LOCAL = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def limited(model, path):
@@ -24,28 +29,32 @@ def limited(model, path):
         return model.fit(path)
 
 
+def command(method, k, path):
+    with tempfile.TemporaryDirectory() as folder:
+        line = ["-m", "dfactor", "fit", method, path, f"{folder}/m", "-k", str(k)]
+        subprocess.run([sys.executable, *line], check=True, capture_output=True)
+        return dfactor.load(f"{folder}/m")
+
+
 def read(path):
     da.from_zarr(path).sum().compute()
-    return SimpleNamespace(n_passes_=1)
 
 
 @contextmanager
 def workers(count, memory="auto"):
     """One thread each, with dfactor imported."""
-    with Client(
-        n_workers=count,
-        threads_per_worker=1,
-        memory_limit=memory,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-    ) as client:
+    with Client(n_workers=count, memory_limit=memory, **LOCAL) as client:
         client.run(lambda: bool(dfactor.PCA and dfactor.NMF))
         yield
 
 
+def five_gigabytes():
+    return inputs.dense_store(2_500_000, 500)
+
+
 def thirty_gigabytes():
     """The 5 GB store six times over. It is deleted when the process ends."""
-    source = Path(inputs.dense_store(2_500_000, 500))
+    source = Path(five_gigabytes())
     path = source.with_name("30gb.zarr")
     atexit.register(shutil.rmtree, path)
     zarr.create_array(
@@ -59,40 +68,54 @@ def thirty_gigabytes():
 
 def relative_error(path, model):
     """On the last 20,000 rows."""
-    if not hasattr(model, "transform"):
-        return np.nan
-    x = da.from_zarr(path)[-20_000:].compute()
-    return np.linalg.norm(x - model.inverse_transform(model.transform(x))) / np.linalg.norm(x)
+    return round_trip_error(da.from_zarr(path)[-20_000:].compute(), model)
+
+
+def doors(method, k):
+    """The same fit of the 5 GB store from memory, from the shell and on a cluster."""
+    model = getattr(dfactor, method.upper())(k)
+    loaded = cache(lambda path: zarr.open_array(path)[:])
+    return Case(
+        f"store-{method}",
+        f"{method.upper()}, k={k}, of the 5 GB store. A worker has one thread and 2 GB",
+        five_gigabytes,
+        {
+            "two workers": model.fit,
+            "one worker": model.fit,
+            "the command line": partial(command, method, k),
+            "NumPy": lambda path: model.fit(loaded(path)),
+            "floor: reading with Dask": read,
+        },
+        "relative error",
+        relative_error,
+        (
+            Faster(1.7, ("one worker",)),
+            Beside(("the command line",), ("NumPy", "floor: reading with Dask")),
+        ),
+        {
+            "two workers": partial(workers, 2, "2GB"),
+            "one worker": partial(workers, 1, "2GB"),
+            "NumPy": lambda: nullcontext(loaded(five_gigabytes())),
+        },
+    )
 
 
 CASES = [
     Case(
         "store-5gb",
         "A 5 GB Zarr store, 2,500,000 x 500, under a limit of 500 MB",
-        partial(inputs.dense_store, 2_500_000, 500),
+        five_gigabytes,
         {
             "dfactor PCA, k=50": partial(limited, dfactor.PCA(50)),
             "dfactor NMF, k=20": partial(limited, dfactor.NMF(20)),
-            "one read with Dask": read,
+            "floor: decoding once": floors.over_chunks,
         },
         "relative error",
         relative_error,
-        "a peak under 500 MB",
+        (Under(megabytes=500),),
     ),
-    *(
-        Case(
-            f"workers-{type(model).__name__.lower()}",
-            f"{type(model).__name__}, k={model.n_components}, of the 5 GB store on workers of one "
-            "thread and 2 GB",
-            partial(inputs.dense_store, 2_500_000, 500),
-            {"two workers": model.fit, "one worker": model.fit},
-            "relative error",
-            relative_error,
-            "two 1.7x one",
-            {"two workers": partial(workers, 2, "2GB"), "one worker": partial(workers, 1, "2GB")},
-        )
-        for model in (dfactor.PCA(50), dfactor.NMF(20))
-    ),
+    doors("pca", 50),
+    doors("nmf", 20),
     Case(
         "store-30gb",
         "A 30 GB Zarr store, 15,000,000 x 500, on two workers of 2 GB",
@@ -105,4 +128,12 @@ CASES = [
         ),
         on_request=True,
     ),
+]
+SECTIONS = [
+    Section(
+        "Out of core, and on workers",
+        CASES,
+        "The 5 GB store is within the page cache. The 30 GB one is that store six times over, and is\n"
+        "not; `make bench ARGS=store-30gb` runs it.",
+    )
 ]

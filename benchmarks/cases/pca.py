@@ -3,15 +3,14 @@ from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
-import scipy.sparse as sp
-import scipy.sparse.linalg
 import xarray as xr
 import zarr
 from sklearn import decomposition
 
 import dfactor
-from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks import floors, inputs, scores
+from benchmarks.case import Case, Section
+from benchmarks.targets import Accurate, Faster
 
 
 def in_memory(data):
@@ -24,22 +23,17 @@ def lazy(data):
     return da.from_array(data, (20_000, -1), asarray=False, meta=data[:0, :0])
 
 
-def exact_variances(data, k):
-    """By ARPACK in float64, on the data centred implicitly."""
-    x = in_memory(data).astype(np.float64)
-    (n, p), mean = x.shape, np.asarray(x.mean(axis=0)).ravel()
-    gram = None if sp.issparse(x) else x.T @ x
-
-    def product(v):
-        return (x.T @ (x @ v) if gram is None else gram @ v) - n * mean * (mean @ v)
-
-    operator = scipy.sparse.linalg.LinearOperator((p, p), product, dtype=np.float64)
-    return np.sort(scipy.sparse.linalg.eigsh(operator, k, tol=1e-9)[0])[::-1] / (n - 1)
-
-
 def worst_error(name, k, data, model):
-    path = inputs.made_once(f"{name}.npy", lambda path: np.save(path, exact_variances(data, k)))
-    return np.abs(np.asarray(model.explained_variance_) / np.load(path) - 1).max()
+    def write(path):
+        np.save(path, scores.exact_variances(in_memory(data), k))
+
+    return scores.variance_error(model, np.load(inputs.made_once(f"{name}.npy", write)))
+
+
+def four_passes(path):
+    """X'(X Q) for 64 vectors, as often as any method needs it for three digits."""
+    q = np.ones((zarr.open_array(path).shape[1], 64), "f4")
+    floors.over_chunks(path, lambda x: [(x @ q).T @ x for _ in range(4)])
 
 
 def scanpy(data, k):
@@ -66,15 +60,16 @@ def xeofs(data, k):
     return SimpleNamespace(explained_variance_=model.explained_variance().values)
 
 
-def case(name, title, load, k, target, *peers):
+def case(name, title, load, speed, *peers, floor=None, limit="", k=50):
     contestants = {
         "dfactor": lambda data: dfactor.PCA(k).fit(data),
         "scikit-learn": lambda data: decomposition.PCA(k, random_state=0).fit(in_memory(data)),
         **{peer.__name__.replace("_", "-"): partial(peer, k=k) for peer in peers},
+        **(floor or {}),
     }
-    score = partial(worst_error, f"pca-{name}", k)
-    title = f"PCA, {title}, k={k}"
-    return Case(f"pca-{name}", title, load, contestants, "worst variance error", score, target)
+    name, title = f"pca-{name}", f"PCA, {title}, k={k}"
+    score = "worst variance error", partial(worst_error, name, k)
+    return Case(name, title, load, contestants, *score, (speed, Accurate(1e-3)), limit=limit)
 
 
 CASES = [
@@ -82,26 +77,27 @@ CASES = [
         "tall",
         "Zarr 500,000 x 500",
         partial(inputs.dense_store, 500_000, 500),
-        50,
-        "2x",
+        Faster(2, ("scikit-learn", "scanpy")),
         *(scanpy, dask_ml, xeofs),
+        floor={"floor: decode, and X'X": partial(floors.over_chunks, work=floors.square)},
+        limit="Decoding and X'X, which its table shows as the floor",
     ),
     case(
         "square",
         "Zarr 24,000 x 10,000",
         partial(inputs.dense_store, 24_000, 10_000),
-        50,
-        "3x scikit-learn",
+        Faster(3, ("scikit-learn",)),
         *(dask_ml, xeofs),
+        floor={"floor: decode, and four passes": four_passes},
+        limit="Reaching 0.001 takes four passes, and proving it a fifth. scikit-learn stops short",
     ),
     case(
         "sparse",
         "CSR 200,000 x 2,000",
         partial(inputs.counts, 200_000, 2000, 400),
-        50,
-        "5x",
+        Faster(5),
         scanpy,
     ),
-    case("genes", "CSR 40,000 x 20,000", partial(inputs.counts, 40_000, 20_000, 1500), 50, "3x"),
-    case("small", "dense 1,000 x 50", partial(inputs.dense, 1000, 50), 5, "no slower"),
+    case("genes", "CSR 40,000 x 20,000", partial(inputs.counts, 40_000, 20_000, 1500), Faster(3)),
 ]
+SECTIONS = [Section("PCA", CASES)]

@@ -5,8 +5,10 @@ import numpy as np
 from sklearn.cross_decomposition import PLSRegression
 
 import dfactor
-from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks import floors, inputs
+from benchmarks.case import Case, Section
+from benchmarks.scores import relative_error
+from benchmarks.targets import Accurate, Faster
 
 
 def load(rows, features, targets):
@@ -25,19 +27,26 @@ def ikpls(data, k):
     return SimpleNamespace(predict=partial(model.predict, n_components=k))
 
 
-def held_out_error(data, model):
-    return np.linalg.norm(model.predict(data.new_x) - data.new_y) / np.linalg.norm(data.new_y)
+def products(data):
+    x, y = data.x, data.y
+    floors.on_all_cores(
+        lambda own: [x[a].T @ y[a] for a in own], [slice(10_000), slice(10_000, None)]
+    )
 
 
-def case(name, rows, features, targets, k, target):
-    contestants = {
-        "dfactor": lambda data: dfactor.NMFRegressor(k).fit(data.x, data.y),
-        "scikit-learn": lambda data: PLSRegression(k, scale=False).fit(data.x, data.y),
-        "ikpls": partial(ikpls, k=k),
-    }
-    title = f"NMF regression, {rows:,} x {targets:,} targets, {features} inputs, rank {k}"
-    data = partial(load, rows, features, targets)
-    return Case(name, title, data, contestants, "held-out relative error", held_out_error, target)
-
-
-CASES = [case("regression", 20_000, 200, 3000, 10, "2x ikpls")]
+CASE = Case(
+    "regression",
+    "NMF regression, 20,000 x 3,000 targets, 200 inputs, rank 10",
+    partial(load, 20_000, 200, 3000),
+    {
+        "dfactor": lambda data: dfactor.NMFRegressor(10).fit(data.x, data.y),
+        "scikit-learn": lambda data: PLSRegression(10, scale=False).fit(data.x, data.y),
+        "ikpls": partial(ikpls, k=10),
+        "floor: X'Y": products,
+    },
+    "held-out relative error",
+    lambda data, model: relative_error(model.predict(data.new_x), data.new_y),
+    (Faster(2, ("ikpls",)), Accurate(1.0005, "ikpls")),
+    limit="X'Y, which its table shows as the floor. PLS is another model, with signs and an intercept",
+)
+SECTIONS = [Section("Regression", [CASE])]

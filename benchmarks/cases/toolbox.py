@@ -9,13 +9,14 @@ import numpy as np
 import zarr
 from scipy.spatial.distance import pdist
 from sklearn import decomposition, discriminant_analysis, kernel_approximation, pipeline
-from sklearn.metrics.pairwise import rbf_kernel
 
 import dfactor
-from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks import inputs, scores
+from benchmarks.case import Case, Section
+from benchmarks.targets import Accurate, Faster, Under
 
 CLASSES, SOURCES, CHANNELS = 10, 32, 64
+CODE_MEGABYTES = 45
 
 
 def stored(name, rows, columns, make):
@@ -100,13 +101,7 @@ def picard(data):
 
 
 def variance_missed(data, model):
-    """The share of the variance in feature space that the scores lack, on the last 5,000 rows.
-
-    Each score is a projection on a unit vector of that space, so more variance is better.
-    """
-    x = np.asarray(data.x[-5000:])
-    total = 1 - rbf_kernel(x, gamma=data.gamma).mean(dtype=np.float64)
-    return 1 - model.transform(x).var(axis=0, dtype=np.float64).sum() / total
+    return scores.variance_missed(np.asarray(data.x[-5000:]), model, data.gamma)
 
 
 def error_rate(data, model):
@@ -114,18 +109,15 @@ def error_rate(data, model):
 
 
 def amari_distance(data, model):
-    """0 for a scaled permutation, and at most 1."""
-    gains = np.abs(model.components_ @ data.mixing)
-    excess = sum((gains.sum(axis) / gains.max(axis) - 1).sum() for axis in (0, 1))
-    return excess / (2 * SOURCES * (SOURCES - 1))
+    return scores.amari_distance(model, data.mixing)
 
 
 def limited(fit, limit, data):
-    with dask.config.set({"dfactor.memory-limit": limit}):
+    with dask.config.set({"dfactor.memory-limit": f"{limit}MB"}):
         return fit(data)
 
 
-def cases(name, title, load, rows, fit, peers, metric, score, target, limit):
+def cases(name, title, load, rows, fit, peers, metric, score, times, limit):
     """In memory against the peers, and from a store of ten times as many rows."""
     return [
         Case(
@@ -135,16 +127,16 @@ def cases(name, title, load, rows, fit, peers, metric, score, target, limit):
             {"dfactor": fit, **peers},
             metric,
             score,
-            target,
+            (Faster(times), Accurate(1.0005, next(iter(peers)))),
         ),
         Case(
             f"{name}-store",
-            title.format(f"Zarr {10 * rows:,}") + f", under a limit of {limit}",
+            title.format(f"Zarr {10 * rows:,}") + f", under a limit of {limit} MB",
             partial(load, 10 * rows),
             {"dfactor": partial(limited, fit, limit)},
             metric,
             score,
-            f"a peak under {limit}",
+            (Under(megabytes=limit + CODE_MEGABYTES),),
         ),
     ]
 
@@ -154,19 +146,20 @@ CASES = [
         "kernel-pca",
         "Kernel PCA, {} x 50, 1,000 landmarks, k=10",
         *(kernel_input, 200_000, kernel_pca, {"scikit-learn Nystroem + PCA": nystroem}),
-        *("variance missed", variance_missed, "5x", "200 MB"),
+        *("variance missed", variance_missed, 5, 200),
     ),
     *cases(
         "lda",
         "LDA, {} x 500, 10 classes",
         *(class_input, 100_000, lda),
         {f"scikit-learn {own}": partial(peer_lda, solver=own) for own in ("eigen", "svd")},
-        *("held-out error rate", error_rate, "4x", "200 MB"),
+        *("held-out error rate", error_rate, 4, 200),
     ),
     *cases(
         "ica",
         "ICA, {} x 64, 32 Laplace sources",
         *(source_input, 500_000, ica, {"scikit-learn FastICA": fastica, "Picard": picard}),
-        *("Amari distance", amari_distance, "3x, Amari distance no worse", "128 MB"),
+        *("Amari distance", amari_distance, 3, 128),
     ),
 ]
+SECTIONS = [Section("Kernel PCA, LDA and ICA", CASES)]

@@ -7,8 +7,9 @@ import pandas as pd
 
 import dfactor
 from benchmarks import inputs
-from benchmarks.case import Case
+from benchmarks.case import Case, Section
 from benchmarks.cases.out_of_core import workers
+from benchmarks.targets import Faster, Under
 from dfactor.data.table_stores import write_tables
 
 PER_ROW, PER_CELL, PIECE = 50, 5, 2**20
@@ -81,7 +82,7 @@ def error(data, model):
     return np.sqrt(np.mean((model.predict({"row": i, "column": j}) - exact) ** 2))
 
 
-def on_cluster(millions, target):
+def on_cluster(millions):
     return Case(
         f"uncoupled-{millions}m",
         f"Uncoupled NMF from Zarr on two workers of 2 GB: {millions} million cells, "
@@ -90,14 +91,14 @@ def on_cluster(millions, target):
         {"dfactor": fit},
         "RMSE",
         error,
-        target,
+        (Under(12 * millions, 2000),),
         settings={"dfactor": partial(workers, 2, "2GB")},
     )
 
 
 CASES = [
-    on_cluster(10, "under 2 minutes, and 2 GB a worker"),
-    on_cluster(5, "half the time of twice the records"),
+    on_cluster(10),
+    on_cluster(5),
     Case(
         "uncoupled-solvers",
         "Uncoupled NMF to the same loss at a fixed ridge: 1 million cells, 5 million comparisons",
@@ -105,6 +106,7 @@ CASES = [
         {"dfactor": partial(fit, alpha=ALPHA), "dfactor, solver='mu'": multiplicative},
         "RMSE",
         error,
-        "10x the multiplicative rule",
+        (Faster(10, ("dfactor, solver='mu'",)),),
     ),
 ]
+SECTIONS = [Section("Uncoupled NMF", CASES)]
