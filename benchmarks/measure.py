@@ -23,6 +23,7 @@ _WARM_SECONDS = 2
 _ROUNDS, _ROUND_SECONDS, _LONG_ROUND_SECONDS = 3, 0.06, 1.0
 # OpenBLAS's threads spin for a while after their last product, and would slow the next contestant.
 _SPIN_SECONDS = 0.1
+_PEERS = ("scikit-learn", "peer")
 
 
 class Peak:
@@ -85,9 +86,7 @@ def in_turns(case, names):
     for number in range(_ROUNDS):
         for name in names:
             known, run = results.get(name), case.contestants[name]
-            if known and known.get("warm", _LONG_SECONDS) > _LONG_ROUND_SECONDS * (
-                _ROUNDS - number
-            ):
+            if known and ("skipped" in known or _is_settled(name, known["warm"], number)):
                 continue
             with case.settings.get(name, nullcontext)():
                 if known:
@@ -96,6 +95,11 @@ def in_turns(case, names):
                     results[name] = attempt(_first_round, case, name, data)
             time.sleep(_SPIN_SECONDS)
     return results
+
+
+def _is_settled(name, seconds, rounds):
+    """A slow call gets fewer rounds. Our first may have compiled, so that never stands alone."""
+    return seconds > _LONG_ROUND_SECONDS and (rounds > 1 or name.startswith(_PEERS))
 
 
 def _first_round(case, name, data):

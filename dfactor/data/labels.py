@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, Literal, TypeAlias
 
@@ -58,11 +59,11 @@ class Axis:
             coords = xr.Coordinates({dim: index})
         return cls(container, (Part((dim,), (len(index),)),), coords.to_dataset())
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
-    @property
+    @cached_property
     def dims(self) -> tuple[Hashable, ...]:
         return tuple(dict.fromkeys(dim for part in self.parts for dim in part.dims))
 

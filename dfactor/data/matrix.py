@@ -48,6 +48,11 @@ class Matrix:
         n, p = self.shape
         return p > max(2 * n, _WIDE_FEATURES) and not self.steps
 
+    @property
+    def stored_wide(self) -> bool:
+        """Whether even a single pass is."""
+        return not isinstance(self.values, np.ndarray) and self.wide
+
     def blocks(self, run: Run, *companions: Any) -> Blocks:
         """Blocks of samples. Each companion has a row for each sample."""
         data = Blocks(run, self.values, *companions, prepare=self.steps, width=self.shape[1])

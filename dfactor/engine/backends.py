@@ -1,4 +1,4 @@
-"""Where a task graph runs in this process: in the calling thread, or on Dask's threads."""
+"""Runs task graphs in this process, on Dask's threads."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -62,18 +62,6 @@ class Backend:
 
     def close(self) -> None:
         """Let go of whatever was kept."""
-
-
-@dataclass(frozen=True)
-class Inline(Backend):
-    """For small data in memory, whose graph is the engine's own and so already in order."""
-
-    def compute(self, job: Job) -> tuple[list[Any], list[Any]]:
-        values: dict[Key, Any] = {}
-        with one_blas_thread():
-            for key, task in job.graph.items():
-                values[key] = task(values)
-        return [values[key] for key in job.fetch], [values[key] for key in job.keep]
 
 
 def local_backend() -> Backend:

@@ -34,5 +34,6 @@ def expand(scores: Any, basis: Array, offset: Array) -> Any:
 
 def _affine(scores: Any, basis: Array, offset: Array) -> Array:
     out: Array = scores.astype(basis.dtype, copy=False) @ basis
-    out += offset
+    if offset.any():
+        out += offset
     return out

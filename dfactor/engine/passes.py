@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from operator import getitem
-from typing import Any
+from typing import Any, TypeAlias
 
 from dask.task_spec import TaskRef
 from dask.typing import Key
@@ -11,14 +11,18 @@ from dfactor.engine.backends import Job
 from dfactor.engine.cluster import RestartError
 from dfactor.engine.fingerprint import fingerprint
 from dfactor.engine.graphs import add_merges, add_tasks, send, task_name
-from dfactor.engine.partition import Pass, merge, stream, total_of
+from dfactor.engine.partition import Partition, Pass, merge, stream, total_of
 from dfactor.engine.run import Run
 from dfactor.engine.source import Source
 from dfactor.engine.spill import hold
+from dfactor.engine.threads import spread
 
 # A lost worker replays a state's whole history, and the scheduler remembers all of it.
 _HISTORY = 16
 _RESTARTS = 3
+
+Outcome: TypeAlias = tuple[Any, list[Any], list[Any]]
+"""The total of a pass, and for each partition its cached blocks and its states."""
 
 
 @dataclass(eq=False)
@@ -110,15 +114,50 @@ class Passes:
 
     def _once(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
         source, progress = self._source, self._run.progress
-        label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
         cache = cache and source.cached is None
         if cache:
             work = replace(work, cache=source.room / len(source.recipes))
+        earlier = state.origin[2] if state and state.origin else None
+        progress.begin(self._run.passes, name, len(source.groups))
+        handles = (earlier.handles if earlier else None) or [None] * len(source.groups)
+        cut = bool(state and not state.age)
+        if source.in_memory:
+            total, blocks, states = self._on_threads(work, handles)
+        else:
+            total, blocks, states = self._as_graph(name, work, handles, cut)
+        progress.end()
+        if cache:
+            source.cached = blocks
+        if state:
+            state.handles = states
+            state.generation, state.origin = self._generation, None if cut else state.origin
+            # The one before may be wanted again, to retry a step. Older ones can be made again.
+            older = earlier.origin[2] if earlier and earlier.origin else None
+            if older and older.origin:
+                older.handles = None
+        return total
+
+    def _on_threads(self, work: Pass, states: list[Any]) -> Outcome:
+        source = self._source
+        partitions = source.cached or [Partition(tuple(group)) for group in source.groups]
+
+        def task(own: tuple[Partition, Any]) -> Any:
+            found = stream(work, *own)
+            self._run.progress.tick()
+            return found
+
+        found = spread(task, list(zip(partitions, states, strict=True)), source.backend.threads)
+        totals, blocks, states = map(list, zip(*found, strict=True))
+        return merge(*totals), blocks, states
+
+    def _as_graph(self, name: str, work: Pass, handles: list[Any], cut: bool) -> Outcome:
+        """With `cut`, the states come to the driver."""
+        source, progress = self._source, self._run.progress
+        label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
+        cache, state = work.cache is not None, work.state is not None
         # With no blocks yet to draw them apart, tasks would all go where a shared model is.
         sent = send(graph, label, work, len(partitions)) if source.cached else work
-        earlier = state.origin[2] if state and state.origin else None
         if cache or state:
-            handles = (earlier.handles if earlier else None) or [None] * len(partitions)
             arguments = [(sent, *own) for own in zip(partitions, handles, strict=True)]
             tasks = add_tasks(graph, label, stream, arguments)
         else:
@@ -131,20 +170,9 @@ class Passes:
         totals = add_merges(graph, label, member(0, "total") if cache or state else tasks)
         blocks = member(1, "blocks") if cache else []
         states = member(2, "state") if state else []
-        cut = bool(state and not state.age)
         fetch, keep = (totals + states, blocks) if cut else (totals, blocks + states)
 
-        progress.begin(self._run.passes, name, len(tasks))
         watch = tasks if progress.visible else ()
         fetched, kept = source.backend.compute(Job(graph, fetch, keep, watch, progress.tick))
-        progress.end()
-        if cache:
-            source.cached = kept[: len(blocks)]
-        if state:
-            state.handles = kept[len(blocks) :] + fetched[len(totals) :]
-            state.generation, state.origin = self._generation, None if cut else state.origin
-            # The one before may be wanted again, to retry a step. Older ones can be made again.
-            older = earlier.origin[2] if earlier and earlier.origin else None
-            if older and older.origin:
-                older.handles = None
-        return merge(*fetched[: len(totals)])
+        states = kept[len(blocks) :] + fetched[len(totals) :]
+        return merge(*fetched[: len(totals)]), kept[: len(blocks)], states

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ def is_lazy(array: Any) -> bool:
 
 
 def holds_sparse(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return False
     sample = array._meta if is_lazy(array) else array
     return sp.issparse(sample) or hasattr(sample, "to_scipy_sparse")
 
@@ -53,9 +55,9 @@ def holds_sparse(array: Any) -> bool:
 def row_bytes(array: Any) -> float:
     if sp.issparse(array):
         return nbytes(array) / max(array.shape[0], 1)
-    if (declared := _declared_row_bytes(array)) is not None:
+    if is_lazy(array) and (declared := _declared_row_bytes(array)) is not None:
         return declared
-    cells = float(np.prod(array.shape[1:]))
+    cells = float(prod(array.shape[1:]))
     size = float_type(array.dtype).itemsize
     return cells * (_ASSUMED_DENSITY * (size + 4) if holds_sparse(array) else size)
 
@@ -69,6 +71,10 @@ def _declared_row_bytes(array: Any) -> float | None:
 def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     x, width = arrays[0], max(sum(row_bytes(array) for array in arrays), 1)
     rows, cores = x.shape[0], backend.threads * backend.processes
+    if rows * width <= min(INLINE_BYTES, backend.memory // 16) and not is_lazy(x):
+        return Plan(
+            [0, rows], 1, 1, int(backend.memory * _CACHE_SHARE), int(_COPIES * rows * width)
+        )
     size, guessed = rows * width, is_lazy(x) and holds_sparse(x) and not _declared_row_bytes(x)
     largest = backend.memory * (1 - _CACHE_SHARE) / (_COPIES * backend.threads)
     tasks = 1 if size <= INLINE_BYTES else cores * _TASKS_PER_THREAD
@@ -87,8 +93,8 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     working = _COPIES * width * max(stop - start for start, stop in pairwise(edges))
     if guessed:
         working = min(working, _COPIES * largest)  # A guess must not cost threads or the cache.
-    threads = int(np.clip(backend.memory // max(working, 1), 1, backend.threads))
-    partitions = tasks * max(ceil(size / _PARTITION_BYTES / tasks), 1)
+    threads = int(min(max(backend.memory // max(working, 1), 1), backend.threads))
+    partitions = tasks * (max(ceil(size / _PARTITION_BYTES / tasks), 1) if is_lazy(x) else 1)
     cache = min(backend.memory * _CACHE_SHARE, 0.8 * backend.memory - threads * working)
     partitions = min(partitions, len(edges) - 1)
     return Plan(edges, partitions, threads, int(max(cache, 0)), int(threads * working))

@@ -10,7 +10,7 @@ from uuid import uuid4
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Graph, Inline, local_backend
+from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.cluster import active_backend
 from dfactor.engine.partition import Step, bind
 from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan
@@ -23,7 +23,8 @@ class Source:
         self.arrays, self.prepare, self.transposed = tuple(arrays), tuple(prepare), transposed
         # Data that is already in this process is not worth sending anywhere.
         self.lazy = is_lazy(arrays[0])
-        backend = active_backend() if any(map(is_lazy, arrays)) else local_backend()
+        self.in_memory = not any(map(is_lazy, arrays))
+        backend = local_backend() if self.in_memory else active_backend()
         self.plan = make_plan(arrays, backend)
         if backend.processes > 1 and self.lazy and cuts_chunks(arrays[0], self.plan):
             # Otherwise every worker would be sent every chunk. A block then stays where it lands.
@@ -31,12 +32,11 @@ class Source:
             arrays = [arrays[0].rechunk((heights, -1), method="p2p"), *arrays[1:]]
             self.plan = replace(self.plan, partitions=len(heights))
         self.recipes, self.shared = make_recipes(arrays, self.plan.edges)
-        if self.plan.partitions == 1 and not self.recipes[0].graph:
-            backend = Inline(1, backend.memory)
-        self.backend = replace(backend, threads=self.plan.threads)
+        fewer = self.plan.threads < backend.threads
+        self.backend = replace(backend, threads=self.plan.threads) if fewer else backend
         self.room = self.plan.cache * backend.processes
         self.cached: list[Any] | None = None
-        self._held = self._hold_shared()
+        self._held = {} if self.in_memory else self._hold_shared()
 
     def bound(self, recipes: Sequence[Recipe]) -> Task:
         """A task, to be nested in another, that makes a partition of these recipes."""
@@ -59,6 +59,8 @@ class Source:
     @cached_property
     def groups(self) -> list[list[Recipe]]:
         """Runs of blocks of even length. Persisted blocks go with others of the same worker."""
+        if len(self.recipes) == 1:
+            return [self.recipes]
         persisted = [key for key in self._held if is_future(self.shared.get(key))]
         holders = self.backend.holders(persisted) if persisted else {}
 

@@ -2,10 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import dask
@@ -22,25 +21,40 @@ def local_threads() -> int:
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
 
 
-def spread(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """Map over this process's threads, for steps too short to be worth a task graph."""
-    threads = min(local_threads(), len(items))
-    if threads <= 1:
+def spread(function: Callable[[Any], T], items: Sequence[Any], threads: int = 0) -> list[T]:
+    """Map over this process's threads, for work that needs no task graph."""
+    threads = min(threads or local_threads(), len(items)) if len(items) > 1 else 1
+    if threads == 1:
         return [function(item) for item in items]
+    waiting, results = list(enumerate(items))[::-1], dict[int, T]()
 
-    def share(first: int) -> list[T]:
-        return [function(item) for item in items[first::threads]]
+    def work() -> None:
+        try:
+            while waiting:
+                try:
+                    number, item = waiting.pop()
+                except IndexError:  # Another thread took the last.
+                    return
+                results[number] = function(item)
+        finally:
+            waiting.clear()
 
     with one_blas_thread():
-        others = [_pool(os.getpid()).submit(share, first) for first in range(1, threads)]
-        shares = [share(0), *(other.result() for other in others)]
-    return [shares[i % threads][i // threads] for i in range(len(items))]
+        helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+        try:
+            work()
+        finally:
+            # One that has not started is waiting behind other callers, perhaps behind this one.
+            errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return [results[number] for number in range(len(items))]
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits none of its parent's threads."""
-    return ThreadPoolExecutor(dask.system.CPU_COUNT, "dfactor")
+    return ThreadPoolExecutor(max(dask.system.CPU_COUNT, local_threads()), "dfactor")
 
 
 class _BlasLimit:
@@ -49,25 +63,31 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limit = ExitStack()
-        self._controller: ThreadpoolController | None = None
+        self._before: list[int] = []
 
-    @contextmanager
-    def hold(self) -> Iterator[None]:
+    @cached_property
+    def _libraries(self) -> list[Any]:
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._controller = self._controller or ThreadpoolController().select(
-                    user_api="blas"
-                )
-                self._limit.enter_context(self._controller.limit(limits=1))
+                self._before = [library.get_num_threads() for library in self._libraries]
+                self._set([1] * len(self._before))
             self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.close()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._set(self._before)
+
+    def __call__(self) -> "_BlasLimit":
+        return self
+
+    def _set(self, threads: list[int]) -> None:
+        for library, count in zip(self._libraries, threads, strict=True):
+            library.set_num_threads(count)
 
 
-one_blas_thread = _BlasLimit().hold
+one_blas_thread = _BlasLimit()

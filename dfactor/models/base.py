@@ -304,20 +304,21 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
     def _project(self, X: Any, dim: Dims, projection: Projection) -> Any:
         matrix = self._new_data(X, dim)
         with self._running(matrix) as run:
-            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
-            data = matrix.transposed(run) if stored_wide else matrix.blocks(run)
+            data = matrix.transposed(run) if matrix.stored_wide else matrix.blocks(run)
             return self._as_scores(project(data, projection, self.n_components_), matrix)
 
     def _as_scores(self, values: Any, matrix: Matrix) -> Any:
+        if matrix.samples.container == "array":
+            return values
         components = Axis.plain(COMPONENT, values.shape[1])
         return label(values, [matrix.samples, components], matrix.samples.container)
 
     def _expand(self, scores: Any, basis: Array, offset: Array) -> Any:
         """``scores @ basis + offset``, with the labels of the samples and the model's features."""
-        components = Axis.of_index(pd.RangeIndex(len(basis)), COMPONENT, "xarray")
+        components = Axis.plain(COMPONENT, len(basis))
         matrix = as_matrix(scores, None, components)
-        if matrix.samples.container != "xarray":
-            components = Axis.plain(COMPONENT, len(basis))
+        if matrix.samples.container == "xarray":
+            components = Axis.of_index(pd.RangeIndex(len(basis)), COMPONENT, "xarray")
         order = positions(components, matrix.features, "components", "The scores")
         values = matrix.values if order is None else matrix.values[:, order]
         values = dense(values) if hasattr(values, "toarray") else values

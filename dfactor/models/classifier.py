@@ -256,8 +256,9 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         dtype: Any,
     ) -> Any:
         fitted = self.learned.values
-        if len(seen := self.classes_[fitted.class_count_ > 0]) == 1:
-            raise ValueError(_ONE_CLASS.format(type(self).__name__, plain(seen[0])))
+        if np.count_nonzero(fitted.class_count_) == 1:
+            seen = self.classes_[fitted.class_count_.argmax()]
+            raise ValueError(_ONE_CLASS.format(type(self).__name__, plain(seen)))
         used = ~np.isnan(fitted.means_).all(axis=0)
         with self._running(matrix) as run:
             return decide(matrix.blocks(run), used, rule, finish, width, dtype)

@@ -10,7 +10,7 @@ from dfactor.data.labels import label
 from dfactor.data.matrix import Matrix
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
-from dfactor.solvers import gaps
+from dfactor.solvers.projection import filled
 
 
 def imputed(
@@ -24,15 +24,15 @@ def imputed(
 ) -> Any:
     """The matrix with ``scores @ basis + offset`` in its gaps, in the layout of `like`."""
     model = score, basis, np.asarray(offset), ceiling
-    values = data.map("impute", gaps.filled, *model, width=matrix.shape[1], dtype=matrix.dtype)
+    values = data.map("impute", filled, *model, width=matrix.shape[1], dtype=matrix.dtype)
     found = label(values, [matrix.samples, matrix.features], matrix.samples.container)
     if isinstance(found, xr.DataArray) and isinstance(like, xr.DataArray):
         return found.transpose(*like.dims).rename(like.name).assign_attrs(like.attrs)
     return found
 
 
-def named(filled: xr.DataArray | xr.Dataset) -> dict[str, Any]:
+def named(result: xr.DataArray | xr.Dataset) -> dict[str, Any]:
     """What `impute` returned, as outputs."""
-    if isinstance(filled, xr.Dataset):
-        return {f"imputed.{name}": variable for name, variable in filled.items()}
-    return {"imputed": filled}
+    if isinstance(result, xr.Dataset):
+        return {f"imputed.{name}": variable for name, variable in result.items()}
+    return {"imputed": result}

@@ -25,8 +25,9 @@ from dfactor.models.parameters import (
     seed_of,
 )
 from dfactor.ops.arrays import Array, divide
-from dfactor.solvers import gaps, weighted
+from dfactor.solvers import weighted
 from dfactor.solvers.nmf import routes, scoring, squared
+from dfactor.solvers.projection import project
 from dfactor.solvers.weighted.scores import RowProblem
 from dfactor.store import PathLike
 
@@ -218,9 +219,8 @@ class NMF(Decomposition):
         with self._running(matrix) as run:
             data = observed.blocks(run)
             problem = self._row_problem(observed, data)
-            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
-            if stored_wide and scoring.shares_gram(problem, by_cell):
-                values = gaps.project(matrix.transposed(run), scoring.projection(problem))
+            if matrix.stored_wide and scoring.shares_gram(problem, by_cell):
+                values = project(matrix.transposed(run), scoring.projection(problem))
             else:
                 score = scoring.scorer(problem, by_cell)
                 values = data.map("transform", score, width=self.n_components_, dtype=data.dtype)

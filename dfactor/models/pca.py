@@ -19,8 +19,8 @@ from dfactor.models.base import Decomposition, Fitted
 from dfactor.models.parameters import Count, RandomState, Share, check_parameters, plain, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.moments import Moments
-from dfactor.solvers import gaps, pca
-from dfactor.solvers.projection import Projection
+from dfactor.solvers import pca
+from dfactor.solvers.projection import Gaps, Projection, scores
 from dfactor.solvers.screening import GapError
 from dfactor.store import PathLike
 
@@ -145,7 +145,6 @@ class PCA(Decomposition):
         with self._running(matrix) as run:
             data = matrix.blocks(run)
             moments, survey = pca.moments_of(data, exact=True)
-            survey.require_complete(run.method)
             if earlier and (changed := survey.present == np.isnan(earlier.mean_)).any():
                 where = matrix.features.describe(int(changed.argmax()))
                 raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
@@ -157,18 +156,14 @@ class PCA(Decomposition):
 
     def transform(self, X: Any, *, dim: Dims = None) -> Any:
         """The scores of `X`, (n_samples, n_components): lazy or labelled if `X` is."""
-        matrix = self._new_data(X, dim)
-        with self._running(matrix) as run:
-            stored_wide = matrix.wide and not isinstance(matrix.values, np.ndarray)
-            data = matrix.transposed(run) if stored_wide else matrix.blocks(run)
-            return self._as_scores(gaps.project(data, self._projection()), matrix)
+        return self._project(X, dim, self._projection())
 
     def impute(self, X: Any, *, dim: Dims = None) -> Any:
         """`X` with each gap's expected value, given the rest of its sample: lazy if `X` is."""
         fitted, matrix = self.learned.values, self._new_data(X, dim)
         signal = pca.signal_share(fitted.explained_variance_, fitted.noise_variance_)
         basis = divide(fitted.components_ * (signal * self._spread())[:, None], self._factor())
-        score = partial(gaps.scores, model=self._projection())
+        score = partial(scores, projection=self._projection())
         with self._running(matrix) as run:
             return imputing.imputed(X, matrix, matrix.blocks(run), score, basis, fitted.mean_)
 
@@ -200,16 +195,15 @@ class PCA(Decomposition):
         if solver == "randomized":
             return pca.randomized(data, problem), solver, None
         moments, survey = pca.moments_of(data)
-        survey.require_complete(run.method)
         return pca.covariance(data, problem, moments, survey), solver, moments
 
-    def _projection(self) -> gaps.GapProjection:
+    def _projection(self) -> Projection:
         fitted, spread = self.learned.values, self._spread()
-        basis = divide(fitted.components_ * self._factor(), spread[:, None]).T
+        basis = fitted.components_ * self._factor()
+        basis = divide(basis, spread[:, None]) if self.whiten else basis
         model = fitted.explained_variance_, fitted.noise_variance_, spread
-        complete = Projection(basis, fitted.mean_ if self.center else None)
-        axes = fitted.components_.T.astype(np.float64)
-        return gaps.GapProjection(complete, axes, partial(pca.expected_scores, *model))
+        gaps = Gaps(fitted.components_.T, partial(pca.expected_scores, *model))
+        return Projection(basis.T, fitted.mean_ if self.center else None, gaps=gaps)
 
     def _problem(self, weights: Array | None) -> pca.Problem:
         components, seed = plain(self.n_components), seed_of(self.random_state)

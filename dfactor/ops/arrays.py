@@ -1,6 +1,7 @@
 """The two forms a block takes, dense and CSR, and how to cut and join them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ def is_sparse(x: Rows) -> bool:
     return not isinstance(x, np.ndarray)
 
 
+@cache
 def float_type(dtype: npt.DTypeLike) -> np.dtype[Any]:
     """The narrower of float32 and float64 that holds every value of `dtype`."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
@@ -23,6 +25,8 @@ def float_type(dtype: npt.DTypeLike) -> np.dtype[Any]:
 
 def as_rows(x: Any) -> Rows:
     """Any dense or sparse chunk as `Rows` of floats. The caller's data is never changed."""
+    if type(x) is np.ndarray:
+        return x.astype(float_type(x.dtype), copy=False)
     if hasattr(x, "to_scipy_sparse"):
         x = x.to_scipy_sparse()
     if not sp.issparse(x):

@@ -37,8 +37,10 @@ def split_gaps(x: Rows) -> tuple[Rows, Rows]:
     if is_sparse(x):
         gaps = np.isnan(x.data)
         return with_values(x, np.where(gaps, 0, x.data)), with_values(x, gaps)
-    gaps = np.isnan(x)
-    return np.where(gaps, 0, x), gaps
+    # np.where branches on each cell, which is several times slower where gaps are scattered.
+    values = np.fmax(x, 0)
+    values += np.fmin(x, 0)
+    return values, np.isnan(x)
 
 
 @kernel

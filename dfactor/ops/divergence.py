@@ -40,20 +40,34 @@ class Beta:
         if beta == 2:
             return np.asarray((t - y) ** 2 / 2)
         if beta == 1:
-            return np.asarray(_relative_entropy(t, y) - t + y)
+            losses = _relative_entropy(t, y)
+            losses -= t
+            losses += y
+            return losses
         if beta == 0:
-            return np.asarray((ratio := t / y) - np.log(ratio) - 1)
+            ratio: Array = t / y
+            ratio -= np.log(ratio)
+            ratio -= 1
+            return ratio
         mixed = y ** (beta - 1) * ((beta - 1) * y - beta * t)
         return np.asarray((t**beta + mixed) / (beta * (beta - 1)))
 
     def curvature(self, y: Any) -> Any:
         """phi''(y)"""
-        return 1 / y if self.beta == 1 else y ** (self.beta - 2)
+        if self.beta in (0, 1):  # A division is several times quicker than a power.
+            return 1 / y if self.beta else 1 / (y * y)
+        return y ** (self.beta - 2)
 
     def convexity(self, t: Array, y: Array) -> Array:
         """The loss's second derivative in y where that cannot be negative, else its expectation."""
-        exact = self.beta - 1 + (2 - self.beta) * t / y if 1 <= self.beta < 2 else 1
-        return np.asarray(self.curvature(y) * exact)
+        if self.beta == 1:
+            return np.asarray(t / (y * y))
+        curvature: Array = self.curvature(y)
+        return curvature * (self.beta - 1 + (2 - self.beta) * t / y) if self.convex else curvature
+
+    @property
+    def convex(self) -> bool:
+        return 1 <= self.beta <= 2
 
     def exponent(self, penalised: bool = False) -> float:
         """The power of the multiplicative ratio that cannot raise the loss.
@@ -68,6 +82,7 @@ class Logistic:
     """phi'' = 1 / (y (1 - y)): the prediction is itself the probability."""
 
     ceiling = 1.0
+    convex = True
     domain = "The logistic loss needs values from 0 to 1"
 
     def outside(self, t: Array) -> Array:
@@ -109,7 +124,11 @@ def divergence_of(loss: str | float) -> Divergence:
 
 def _relative_entropy(t: Array, y: Array) -> Array:
     """t log(t / y), and 0 where t is. NumPy's logarithm is vectorised; SciPy's xlogy is not."""
-    return np.asarray(t * np.log(np.maximum(t / y, _TINY)))
+    terms = np.asarray(t / y)
+    terms += _TINY
+    np.log(terms, out=terms)
+    terms *= t
+    return terms
 
 
 def _complement(y: Any) -> Any:

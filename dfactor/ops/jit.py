@@ -9,6 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS |= {"no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:

@@ -44,7 +44,7 @@ class Kernel:
 
     def between(self, x: Rows, y: Rows) -> Array:
         """The whole matrix, in float64."""
-        return np.concatenate(list(self.against(dense(y), np.float64).tiles(x)))
+        return self.against(dense(y), np.float64).whole(x)
 
     def against(self, landmarks: Array, dtype: Any) -> "Columns":
         points = landmarks.astype(np.float64) - self.origin
@@ -68,6 +68,13 @@ class Columns:
 
     kernel: Kernel
     right: Array
+
+    def whole(self, x: Rows) -> Array:
+        out, filled = np.empty((x.shape[0], self.right.shape[1])), 0
+        for values in self.tiles(x):
+            out[filled : filled + len(values)] = values
+            filled += len(values)
+        return out
 
     def tiles(self, x: Rows) -> Iterator[Array]:
         """Their values for the rows of `x`, in pieces that stay in cache. Each is the caller's."""

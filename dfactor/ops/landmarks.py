@@ -4,6 +4,8 @@ Each landmark is drawn in proportion to what the earlier ones miss of its row. P
 once and thinning them by rejection keeps that law, and does the work in matrix products.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -16,14 +18,25 @@ _PROPOSALS = 160
 _SPENT = 1e-12
 
 
-def choose_landmarks(x: Rows, kernel: Kernel, count: int, seed: int) -> tuple[Array, Array, Array]:
-    """The chosen rows, the Cholesky factor of their kernel, and the mean of its columns over `x`.
+@dataclass(frozen=True)
+class Chosen:
+    rows: Rows
+    root: Array
+    """The Cholesky factor of their kernel."""
+    features: Array
+    """Of the rows that they were chosen from, as columns."""
 
-    There are fewer than `count` if those already span every row.
-    """
+    @property
+    def mean(self) -> Array:
+        """Of the kernel's columns, over those rows."""
+        return np.asarray(self.root @ self.features.mean(axis=1))
+
+
+def choose_landmarks(x: Rows, kernel: Kernel, count: int, seed: int) -> Chosen:
+    """There are fewer than `count` if those already span every row."""
     rng, n = np.random.default_rng(seed), x.shape[0]
     diagonal = kernel.diagonal(x)
-    missed, features, mean = diagonal.copy(), np.empty((count, n)), np.empty(count)
+    missed, features = diagonal.copy(), np.empty((count, n))
     chosen = np.empty(0, np.intp)
     while (used := len(chosen)) < count:
         missed[missed <= _SPENT * diagonal] = 0
@@ -39,14 +52,14 @@ def choose_landmarks(x: Rows, kernel: Kernel, count: int, seed: int) -> tuple[Ar
         if not len(kept := kept[: count - used]):
             continue
         new, root = slice(used, used + len(kept)), np.triu(rest[np.ix_(kept, kept)]).T
-        columns = kernel.between(x, x[proposed[kept]]).T
-        mean[new] = columns.mean(axis=1)
-        columns = columns - known[:, kept].T @ features[:used]
-        features[new] = solve_triangular(root, columns, lower=True, check_finite=False)
+        columns = kernel.between(x, x[proposed[kept]])
+        columns -= features[:used].T @ known[:, kept]
+        features[new] = solve_triangular(root, columns.T, lower=True, check_finite=False)
         missed -= np.einsum("ij,ij->j", features[new], features[new])
         chosen = np.concatenate([chosen, proposed[kept]])
         missed[chosen] = 0
-    return chosen, np.tril(features[: len(chosen), chosen].T), mean[: len(chosen)]
+    features = features[: len(chosen)]
+    return Chosen(x[chosen], np.tril(features[:, chosen].T), features)
 
 
 @compiled

@@ -87,9 +87,11 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
 
 @_operation
 def add_scaled(_: Any, total: Any, scalar: Any, value: Any) -> Any:
-    """``total + scalar * value``."""
+    """``total + scalar * value``. The scalar may be a vector too, with one for each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(scalar, Lanes):
+            return builder.fadd(args[0], builder.fmul(args[1], args[2]))
         factor = context.cast(builder, args[1], scalar, total.dtype)
         first = builder.insert_element(args[0], factor, ir.IntType(32)(0))
         every = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
@@ -97,6 +99,16 @@ def add_scaled(_: Any, total: Any, scalar: Any, value: Any) -> Any:
         return builder.fadd(args[0], product)
 
     return total(total, scalar, value), build
+
+
+@_operation
+def quotient(_: Any, a: Any, b: Any) -> Any:
+    """``a / b``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fdiv(*args)
+
+    return a(a, b), build
 
 
 @_operation

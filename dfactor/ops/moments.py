@@ -1,8 +1,6 @@
 """Count, mean and scatter of a block's columns, in a form that merges without losing digits."""
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -10,7 +8,8 @@ from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles, with_values
 from dfactor.ops.jit import kernel
 
 _TILE_ROWS = 4096
-_TILE_CELLS = 2**22
+_CACHED_CELLS = 2**17
+_PROBE_ROWS, _PROBE_STEP = 32, 128
 # One scattered multiply-add costs as much as this many inside BLAS.
 SCATTER_COST = 50
 
@@ -29,9 +28,7 @@ class Moments:
             return cls(0, np.zeros(p), np.zeros((p, p) if full else p))
         if is_sparse(x) and not (full and (x.nnz / n / p) ** 2 * SCATTER_COST > 1):
             return _about_shift(n, *_sparse_sums(x, full))
-        height = min(_TILE_ROWS, max(_TILE_CELLS // p, 1024 if full else 1))
-        parts = (_dense_sums(dense(tile), full) for tile in tiles(x, height))
-        return reduce(add, (_about_shift(*part) for part in parts))
+        return _about_shift(n, *_dense_sums(x, full))
 
     def __add__(self, other: "Moments") -> "Moments":
         """Chan, Golub and LeVeque (1979)."""
@@ -45,7 +42,7 @@ class Moments:
     @property
     def diagonal(self) -> Array:
         squares: Array = self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter
-        return squares.clip(min=0)
+        return np.maximum(squares, 0)
 
     def about(self, point: Array) -> Array:
         """The sums of products about `point` instead of the mean."""
@@ -54,10 +51,15 @@ class Moments:
         return scatter
 
 
-def rough_mean(x: Array) -> Array:
+def probe(x: Rows) -> Array:
+    """Some rows: so many that an outlier among them hardly moves their mean."""
+    return dense(x[:: min(max(x.shape[0] // _PROBE_ROWS, 1), _PROBE_STEP)])
+
+
+def rough_mean(x: Rows) -> Array:
     """Close enough to the mean to shift by, and exactly the value of a constant column."""
-    probe = x[:: max(len(x) // 32, 1)]
-    return np.asarray(x[0] + (probe - x[0]).mean(axis=0, dtype=np.float64), x.dtype)
+    rows = probe(x)
+    return np.asarray(rows[0] + (rows - rows[0]).sum(axis=0, dtype=np.float64) / len(rows), x.dtype)
 
 
 def shift_full_columns(x: Rows) -> tuple[Rows, Array]:
@@ -79,17 +81,32 @@ def _about_shift(count: int, shift: Array, sums: Array, products: Array) -> Mome
     return Moments(count, shift + sums / count, scatter)
 
 
-def _dense_sums(x: Array, full: bool) -> tuple[int, Array, Array, Array]:
-    shift = rough_mean(x)
-    x = x - shift
+def _dense_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
+    (n, p), shift = x.shape, rough_mean(x)
+    # Adding a tile's products to the total costs as much as a few hundred of its rows.
+    height = min(n, _TILE_ROWS, max(_CACHED_CELLS // p, 4 * p if full else 1))
+    buffer = np.empty((height, p), x.dtype, order="F" if _by_column(x) else "C")
+    sums, products = np.zeros(p), np.zeros((p, p) if full else p)
+    ones = np.ones(height, x.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
-        products = x.T @ x if full else np.einsum("ij,ij->j", x, x)
+        for tile in tiles(x, height):
+            rest = np.subtract(dense(tile), shift, out=buffer[: tile.shape[0]])
+            sums += ones[: len(rest)] @ rest
+            products += _products(rest, full)
+    return shift, sums, products
+
+
+def _by_column(x: Rows) -> bool:
+    return not is_sparse(x) and abs(x.strides[0]) < abs(x.strides[1])
+
+
+def _products(x: Array, full: bool) -> Array:
+    products: Array = x.T @ x if full else np.einsum("ij,ij->j", x, x)
     if x.dtype == np.float32:
-        squares = np.diag(products) if full else products
-        if not squares.max() < 1e37 or x[:, squares < 1e-24].any():  # Out of float32's range.
-            x = x.astype(np.float64)
-            products = x.T @ x if full else np.einsum("ij,ij->j", x, x)
-    return len(x), shift, (np.ones(len(x), x.dtype) @ x).astype(np.float64), products
+        squares = products.diagonal() if full else products
+        if not squares.max() < 1e37 or (squares.min() < 1e-24 and x[:, squares < 1e-24].any()):
+            return _products(x.astype(np.float64), full)  # They are out of float32's range.
+    return products
 
 
 def _sparse_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
@@ -107,16 +124,10 @@ def _sparse_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
 def _add_square(scatter: Array, vector: Array, weight: float) -> None:
     if scatter.ndim == 1:
         scatter += weight * vector**2
-    else:
-        _add_outer(scatter, vector, float(weight))
-
-
-@kernel
-def _add_outer(matrix: Array, vector: Array, weight: float) -> None:
-    for i in range(len(vector)):
-        factor = weight * vector[i]
-        for j in range(len(vector)):
-            matrix[i, j] += factor * vector[j]
+        return
+    height = max(_CACHED_CELLS // 4 // len(vector), 1)
+    for lines, own in zip(tiles(scatter, height), tiles(weight * vector, height), strict=True):
+        lines += own[:, None] * vector
 
 
 @kernel

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from dfactor.ops.arrays import Array, divide
+from dfactor.ops.arrays import Array
 from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import WIDTH, add_scaled, load, non_negative, store
+from dfactor.ops.lanes import WIDTH, add_scaled, load, non_negative, quotient, store, zero
 
 _TILE = 4 * WIDTH
 _EXACT_ROUNDS = (20, 40, 120, 400)
@@ -19,34 +19,21 @@ _EXACT_TOL = 1e-10
 
 def sweep(gram: Array, rhs: Array, start: Array, sweeps: int) -> Array:
     """Improve `start` by a fixed number of HALS sweeps (Cichocki and Phan, 2009)."""
-    inverse = divide(1.0, np.diag(gram))
-    coupling = -gram * inverse[:, None]
-    np.fill_diagonal(coupling, 0)
     out = np.array(start, rhs.dtype, order="C")
-    _sweep(
-        np.ascontiguousarray(coupling, rhs.dtype),
-        inverse.astype(rhs.dtype),
-        np.ascontiguousarray(rhs),
-        out,
-        sweeps,
-    )
-    return out
+    return _solved(gram, rhs, out, sweeps, np.empty((0, 0), rhs.dtype))
 
 
 def start_inverse(gram: Array, dtype: np.dtype[Any]) -> Array:
     """The inverse of G, damped where `dtype` could not resolve it."""
-    damping = np.trace(gram) * np.finfo(dtype).eps or 1.0
-    return np.linalg.inv(gram + damping * np.eye(len(gram))).astype(dtype)
+    damped = gram.astype(np.float64)
+    damped.flat[:: len(gram) + 1] += gram.trace() * np.finfo(dtype).eps or 1.0
+    return np.linalg.inv(damped).astype(dtype)
 
 
 def approximate(gram: Array, rhs: Array, sweeps: int, inverse: Array | None = None) -> Array:
     """Sweeps from the clipped unconstrained solution, which is exact where no bound binds."""
-    start = rhs @ (start_inverse(gram, rhs.dtype) if inverse is None else inverse)
-    np.maximum(start, 0, out=start)
-    # Clipping overshoots when G is ill-conditioned. The best multiple is never worse than zero.
-    curvature = np.einsum("ij,ij->i", start @ gram.astype(rhs.dtype), start)
-    start *= np.maximum(divide(np.einsum("ij,ij->i", start, rhs), curvature), 0)[:, None]
-    return sweep(gram, rhs, start, sweeps)
+    inverse = start_inverse(gram, rhs.dtype) if inverse is None else inverse
+    return _solved(gram, rhs, np.empty(rhs.shape, rhs.dtype), sweeps, inverse)
 
 
 def exact(gram: Array, rhs: Array) -> Array:
@@ -55,6 +42,8 @@ def exact(gram: Array, rhs: Array) -> Array:
     w = approximate(gram, rhs, _EXACT_ROUNDS[0])
     rows = _unsolved(gram, rhs, w)
     for sweeps in _EXACT_ROUNDS[1:]:
+        if not len(rows):
+            return w
         w[rows] = sweep(gram, rhs[rows], w[rows], sweeps)
         rows = rows[_unsolved(gram, rhs[rows], w[rows])]
     if len(rows):
@@ -74,33 +63,83 @@ def _unsolved(gram: Array, rhs: Array, w: Array) -> Array:
     return np.flatnonzero(violation > _EXACT_TOL * np.abs(rhs).max(axis=1, initial=0))
 
 
-@kernel
-def _sweep(coupling: Array, inverse: Array, rhs: Array, w: Array, sweeps: int) -> None:
+def _solved(gram: Array, rhs: Array, w: Array, sweeps: int, inverse: Array) -> Array:
     # A tile is laid out k x rows, so one coordinate of all its rows is four vectors, whose
     # independent sums hide the latency of each multiply-add.
-    n, k = rhs.shape
-    tile, target = np.zeros((k, _TILE), w.dtype), np.zeros((k, _TILE), w.dtype)
-    tile_lanes, target_lanes = tile.reshape(4 * k, WIDTH), target.reshape(4 * k, WIDTH)
+    work = np.empty((3, 4 * len(gram), WIDTH), w.dtype)
+    gram, rhs = np.ascontiguousarray(gram, np.float64), np.ascontiguousarray(rhs)
+    _solve(gram, rhs, w, sweeps, inverse, work, np.empty((2, *gram.shape), w.dtype))
+    return w
+
+
+@kernel
+def _solve(
+    gram: Array, rhs: Array, w: Array, sweeps: int, inverse: Array, work: Array, matrices: Array
+) -> None:
+    """From `w`, unless there is an `inverse`."""
+    (n, k), tile, target, spare = rhs.shape, work[0], work[1], work[2]
+    coupling, whole = matrices[0], matrices[1]
+    for r in range(k):
+        for s in range(k):
+            whole[r, s] = gram[r, s]
+            coupling[r, s] = -gram[r, s] / gram[r, r] if r != s and gram[r, r] != 0 else 0
     for first in range(0, n, _TILE):
         height = min(_TILE, n - first)
-        for i in range(height):
-            for r in range(k):
-                tile[r, i] = w[first + i, r]
-                target[r, i] = rhs[first + i, r] * inverse[r]
+        _turn_in(rhs, first, height, target)
+        if len(inverse):
+            _start(whole, inverse, target, tile, spare)
+        else:
+            _turn_in(w, first, height, tile)
+        for row in range(4 * k):
+            diagonal = gram[row // 4, row // 4]
+            scaled = add_scaled(zero(tile), 1 / diagonal if diagonal else 0.0, load(target, row))
+            store(target, row, scaled)
         for _ in range(sweeps):
-            for r in range(k):
-                a, b = load(target_lanes, 4 * r), load(target_lanes, 4 * r + 1)
-                c, d = load(target_lanes, 4 * r + 2), load(target_lanes, 4 * r + 3)
-                for s in range(k):
-                    weight = coupling[r, s]
-                    a = add_scaled(a, weight, load(tile_lanes, 4 * s))
-                    b = add_scaled(b, weight, load(tile_lanes, 4 * s + 1))
-                    c = add_scaled(c, weight, load(tile_lanes, 4 * s + 2))
-                    d = add_scaled(d, weight, load(tile_lanes, 4 * s + 3))
-                store(tile_lanes, 4 * r, non_negative(a))
-                store(tile_lanes, 4 * r + 1, non_negative(b))
-                store(tile_lanes, 4 * r + 2, non_negative(c))
-                store(tile_lanes, 4 * r + 3, non_negative(d))
+            _multiply(coupling, tile, target, tile, np.bool_(True))
         for i in range(height):
             for r in range(k):
-                w[first + i, r] = tile[r, i]
+                w[first + i, r] = tile[4 * r + i // WIDTH, i % WIDTH]
+
+
+@kernel
+def _turn_in(rows: Array, first: int, height: int, tile: Array) -> None:
+    for i in range(_TILE):
+        for r in range(rows.shape[1]):
+            tile[4 * r + i // WIDTH, i % WIDTH] = rows[first + i, r] if i < height else 0
+
+
+@kernel
+def _start(gram: Array, inverse: Array, target: Array, tile: Array, spare: Array) -> None:
+    """Clipping overshoots when G is ill-conditioned. The best multiple is never worse than zero."""
+    for row in range(len(spare)):
+        store(spare, row, zero(spare))
+    _multiply(inverse, target, spare, tile, np.bool_(True))
+    _multiply(gram, tile, spare, spare, np.bool_(False))
+    for part in range(4):
+        gain, curvature = zero(tile), zero(tile)
+        for row in range(part, len(tile), 4):
+            gain = add_scaled(gain, load(tile, row), load(target, row))
+            curvature = add_scaled(curvature, load(tile, row), load(spare, row))
+        multiple = non_negative(quotient(gain, curvature))  # Also 0 for 0 / 0.
+        for row in range(part, len(tile), 4):
+            store(tile, row, add_scaled(zero(tile), multiple, load(tile, row)))
+
+
+@kernel
+def _multiply(matrix: Array, source: Array, base: Array, out: Array, clip: np.bool_) -> None:
+    """out = base + matrix @ source, a row at a time. If `out` is `source`, that is a sweep."""
+    for r in range(len(matrix)):
+        a, b = load(base, 4 * r), load(base, 4 * r + 1)
+        c, d = load(base, 4 * r + 2), load(base, 4 * r + 3)
+        for s in range(len(matrix)):
+            weight = matrix[r, s]
+            a = add_scaled(a, weight, load(source, 4 * s))
+            b = add_scaled(b, weight, load(source, 4 * s + 1))
+            c = add_scaled(c, weight, load(source, 4 * s + 2))
+            d = add_scaled(d, weight, load(source, 4 * s + 3))
+        if clip:
+            a, b, c, d = non_negative(a), non_negative(b), non_negative(c), non_negative(d)
+        store(out, 4 * r, a)
+        store(out, 4 * r + 1, b)
+        store(out, 4 * r + 2, c)
+        store(out, 4 * r + 3, d)

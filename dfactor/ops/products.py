@@ -11,13 +11,14 @@ from dfactor.ops.jit import kernel
 from dfactor.ops.lanes import WIDTH, add_scaled, aligned_zeros, load, store, zero
 
 _SPARSE_TILE = 16384
+_CACHED_CELLS = 2**16
 
 
 def tile_height(x: Rows) -> int:
     """Rows of a tile that stays in cache between two products, yet is worth a call to BLAS."""
     if is_sparse(x):
         return _SPARSE_TILE
-    return int(np.clip(2**20 // max(x.shape[1], 1), 1024, 8192))
+    return int(min(max(2**20 // max(x.shape[1], 1), 1024), 8192))
 
 
 def times(x: Rows, b: Array) -> Array:
@@ -33,9 +34,27 @@ def times(x: Rows, b: Array) -> Array:
     return from_panels(out, b.shape[1])
 
 
+def centred_times(x: Rows, centre: Array | None, basis: Array) -> Array:
+    """(x - centre) basis, without losing digits to a large centre or making sparse `x` dense."""
+    if centre is None or not x.shape[0]:
+        return times(x, basis.astype(x.dtype, copy=False))
+    if is_sparse(x):
+        return np.asarray(times(x, basis) - centre @ basis)
+    rough, own = centre.astype(x.dtype), np.ascontiguousarray(basis, x.dtype)
+    height = max(_CACHED_CELLS // x.shape[1], 4 * own.shape[1], 64)
+    out, buffer = np.empty((len(x), own.shape[1]), x.dtype), np.empty_like(x[:height])
+    for tile, result in zip(tiles(x, height), tiles(out, height), strict=True):
+        np.matmul(np.subtract(tile, rough, out=buffer[: len(tile)]), own, out=result)
+    if rough.dtype != centre.dtype:
+        out -= ((centre - rough) @ basis).astype(x.dtype)
+    return out
+
+
 def transposed_times(x: Rows, y: Array) -> Array:
     """x' y"""
     height = tile_height(x)
+    if not is_sparse(x) and len(x) <= height:
+        return np.asarray(y.T @ x.astype(y.dtype, copy=False), np.float64).T
     # Laid out as each term comes, since adding across layouts costs as much as a thin product.
     total = np.zeros((x.shape[1], y.shape[1]), order="C" if is_sparse(x) else "F")
     for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):

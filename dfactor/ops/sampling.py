@@ -1,6 +1,7 @@
 """Random draws that depend on the global row alone, and so not on how the data is chunked."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,16 @@ from dfactor.ops.arrays import Array, Rows, join
 
 def mix(index: Array, seed: int = 0) -> Array:
     """The SplitMix64 hash of each integer (Steele et al., 2014)."""
-    z = index.astype(np.uint64) + np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
-    z *= np.uint64(0x9E3779B97F4A7C15)
+    start = np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
+    return np.asarray(scrambled(index.astype(np.uint64) + start))
+
+
+def scrambled(z: Any) -> Any:
+    """Of an array, or, once compiled, of one number."""
+    z = z * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(z ^ (z >> np.uint64(31)))
+    return z ^ (z >> np.uint64(31))
 
 
 def uniform(seed: int, index: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dpotrf, dsyevr, dsyevr_lwork, dtrtri
 from scipy.special import gammaln
 
 from dfactor.ops.arrays import Array, divide
@@ -11,12 +12,26 @@ def top_eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, descending, with their vectors as rows."""
     size = len(matrix)
     if count is not None and 6 * count < size:
-        subset = (size - count, size - 1)
-        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=subset, check_finite=False)
-        if len(values) == count:  # LAPACK can return too few from a cluster of equal values.
-            return values[::-1], vectors.T[::-1]
+        # SciPy's eigh around this costs a third more on small matrices.
+        values, vectors, found, _, failed = dsyevr(
+            matrix.T, range="I", il=size - count + 1, iu=size, lwork=int(dsyevr_lwork(size)[0])
+        )
+        if found == count and not failed:  # LAPACK can return too few from equal values.
+            return values[:count][::-1], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def inverse_factor(matrix: Array, least: float) -> Array | None:
+    """The inverse of the lower Cholesky factor, if it shows that each eigenvalue exceeds `least`.
+
+    That takes a tenth of the time of finding them.
+    """
+    if not len(matrix):
+        return None
+    factor, failed = dpotrf(matrix, lower=True)
+    inverse: Array = factor if failed else dtrtri(factor, lower=True)[0]
+    return None if failed or not least * np.vdot(inverse, inverse) < 1 else inverse
 
 
 def graded_eigen(matrix: Array) -> tuple[Array, Array]:

@@ -43,3 +43,25 @@ def iterate(
         if stop.reached(losses):
             return Outcome(model, losses, True)
     return Outcome(model, losses, len(losses) < stop.max_iter)
+
+
+def extrapolated(
+    step: Callable[[T], tuple[T, float, T]], start: T, ahead: Callable[[T, T, float], T]
+) -> Iterator[tuple[T, float]]:
+    """Steps with momentum, dropped when the loss rises (after Ang and Gillis, 2019).
+
+    `step` returns a model, its loss, and where it would go next. ``ahead(a, b, m)`` is the point
+    that lies beyond `a` by `m` times the way from `b`.
+    """
+    best, lowest, latest = step(start)
+    trial, streak = latest, 0
+    while True:
+        yield best, lowest
+        model, loss, following = step(trial)
+        if loss <= lowest:
+            streak += 1
+            trial = ahead(following, latest, streak / (streak + 3))
+            best, lowest, latest = model, loss, following
+        else:
+            latest = latest if streak else ahead(latest, best, -0.5)
+            trial, streak = latest, 0

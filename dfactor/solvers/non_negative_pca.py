@@ -21,10 +21,7 @@ _EPS = float(np.finfo(np.float64).eps)
 
 def non_negative_components(data: Blocks, problem: pca.Problem) -> pca.Components:
     """In one pass."""
-    p = data.shape[1]
-    data.require(8 * p**2, f"a {p} x {p} covariance", "Select fewer features")
-    moments, survey = pca.moments_of(data, exact=True)
-    survey.require_complete(data.run.method)
+    moments, survey = pca.moments_of(data, exact=True, remedy="Select fewer features")
     n, present = survey.rows, int(survey.present.sum())
     problem.check_size(n, present)
     scale = problem.scale(moments.diagonal, n)

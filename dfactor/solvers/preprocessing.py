@@ -15,7 +15,7 @@ from dfactor.ops.arrays import Array, Rows, divide, is_sparse, join
 from dfactor.ops.cells import split_gaps
 from dfactor.ops.library import pick_scaled, row_totals, scaled_moments
 from dfactor.ops.moments import Moments
-from dfactor.solvers.screening import Survey, screen
+from dfactor.solvers.screening import Survey, screen, screened_moments
 
 _BINS = 20
 # A spread of fewer units in the mean's last place is the rounding of the steps before it.
@@ -216,8 +216,7 @@ def _profile(
 
 
 def _moments(block: Block) -> tuple[Survey, Moments]:
-    screened = screen(block)
-    return screened.survey, Moments.of(screened.block.x, full=False)
+    return screened_moments(block, full=False)[1:]
 
 
 def _observed(moments: Moments, survey: Survey, data: Blocks, rounded: bool) -> tuple[Array, Array]:

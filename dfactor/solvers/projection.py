@@ -1,19 +1,38 @@
-"""Scores of new samples: a linear map, then a step on each row of the thin result."""
+"""Scores of new samples: a linear map, then a step on each row of the thin result.
+
+A sample with gaps has the same right-hand side as a complete one, but its Gram matrix lacks what
+the missing features would have added.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, Rows, is_sparse, join, tiles
-from dfactor.ops.products import tile_height, times, transposed_times
+from dfactor.ops import grams
+from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles
+from dfactor.ops.cells import split_gaps
+from dfactor.ops.products import centred_times, transposed_times
 from dfactor.solvers.screening import GapError, Survey, screen
 
+_TILE_CELLS = 2**16
+_GAPS = "A sample has NaN in only some of the model's features. Fill or drop them"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """How a model scores a sample that lacks some features."""
+
+    design: Array
+    """Each feature adds the outer product of its row here to a sample's Gram matrix."""
+    finish: Callable[[Array, Array], Array]
+    """The scores, from the right-hand sides and the packed Gram matrices of what is missing."""
+
+
+@dataclass(frozen=True, eq=False)
 class Projection:
     """``finish((x - centre) @ basis)``. Features whose row of `basis` is NaN are ignored."""
 
@@ -21,10 +40,18 @@ class Projection:
     centre: Array | None = None
     finish: Callable[[Array], Array] = np.asarray
     non_negative: bool = False
+    gaps: Gaps | None = None
+    """Without it, a sample must have all of the features or none."""
 
-    @property
+    @cached_property
     def used(self) -> Array:
         return ~np.isnan(self.basis[:, 0])
+
+    def times(self, x: Rows) -> Array:
+        if self.used.all():
+            return centred_times(x, self.centre, self.basis)
+        centre = None if self.centre is None else np.nan_to_num(self.centre)
+        return centred_times(x, centre, np.nan_to_num(self.basis))
 
 
 def project(data: Blocks, projection: Projection, width: int | None = None) -> Any:
@@ -40,28 +67,41 @@ def project(data: Blocks, projection: Projection, width: int | None = None) -> A
 
 
 def scores(block: Block, projection: Projection) -> Array:
-    x, observed = complete_rows(block, projection.used, non_negative=projection.non_negative)
-    centre = None if projection.centre is None else np.nan_to_num(projection.centre)
-    values = projection.finish(centred_times(x, centre, np.nan_to_num(projection.basis)))
-    return with_empty_rows(values.astype(x.dtype, copy=False), observed)
+    x = block.x
+    if not projection.non_negative and (values := if_finite(projection.times, x)) is not None:
+        return projection.finish(values).astype(x.dtype, copy=False)
+    screened = screen(block, non_negative=projection.non_negative, keep_empty=True)
+    gaps = screened.survey.gaps
+    if gaps is None or not gaps[projection.used].any():
+        return projection.finish(projection.times(screened.block.x)).astype(x.dtype, copy=False)
+    if projection.gaps is None:
+        observed = _complete(block, projection.used)
+        values = projection.finish(projection.times(screened.block.x[observed]))
+        return with_empty_rows(values.astype(x.dtype), observed)
+    return _around_gaps(x, projection, projection.gaps.design)
 
 
-def complete_rows(block: Block, used: Array, *, non_negative: bool = False) -> tuple[Rows, Array]:
+def if_finite(linear: Callable[[Rows], Array], x: Rows) -> Array | None:
+    """``linear(x)``, if all of `x` is finite. Any NaN or infinity would show in that thin result,
+    which spares a read of `x`."""
+    if not is_sparse(x) and not np.isfinite(x[:1]).all():
+        return None
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = linear(x)
+        return values if np.isfinite(values.sum()) else None
+
+
+def complete_rows(block: Block, used: Array) -> tuple[Rows, Array]:
     """The rows that have every `used` feature, with zeros for other NaN, and their mask.
 
     Each other row must have none of them.
     """
-    screened = screen(block, non_negative=non_negative, keep_empty=True)
+    screened = screen(block, keep_empty=True)
     x, gaps = screened.block.x, screened.survey.gaps
     if gaps is None or not gaps[used].any():
         return x, np.ones(x.shape[0], bool)
-    missing = (block.x != block.x)[:, used]
-    counts = missing.sum(axis=1)
-    if (partly := (counts > 0) & (counts < used.sum())).any():
-        row = int(partly.argmax())
-        column = int(np.flatnonzero(used)[missing[row : row + 1].argmax()])
-        raise GapError(_GAPS, int(block.index[row]), column)
-    return x[counts == 0], counts == 0
+    observed = _complete(block, used)
+    return x[observed], observed
 
 
 def with_empty_rows(values: Array, observed: Array) -> Array:
@@ -72,33 +112,77 @@ def with_empty_rows(values: Array, observed: Array) -> Array:
     return out
 
 
-def centred_times(x: Rows, centre: Array | None, basis: Array) -> Array:
-    """(x - centre) basis, without losing digits to a large centre or making sparse `x` dense."""
-    if centre is None or not x.shape[0]:
-        return times(x, basis.astype(x.dtype))
-    if is_sparse(x):
-        return np.asarray(times(x, basis) - centre @ basis)
-    rough, own = centre.astype(x.dtype), basis.astype(x.dtype)
-    out: Array = join([(tile - rough) @ own for tile in tiles(x, tile_height(x))])
-    out -= ((centre - rough) @ basis).astype(x.dtype)
+def filled(
+    block: Block, score: Callable[[Block], Array], basis: Array, offset: Array, ceiling: float
+) -> Array:
+    """The block, with ``score(block) @ basis + offset`` in place of its NaN."""
+    x = np.array(dense(block.x))
+    holed = np.isnan(x).any(axis=1)
+    if not holed.any():
+        return x
+    found = np.zeros((len(x), len(basis)), x.dtype)
+    found[holed] = score(block.select(holed))
+    basis, offset, height = basis.astype(x.dtype), offset.astype(x.dtype), _height(x.shape[1])
+    for tile, own in zip(tiles(x, height), tiles(found, height), strict=True):
+        np.putmask(tile, np.isnan(tile), np.minimum(own @ basis + offset, x.dtype.type(ceiling)))
+    return x
+
+
+def _height(width: int) -> int:
+    return max(_TILE_CELLS // width, 128)
+
+
+def _complete(block: Block, used: Array) -> Array:
+    missing = (block.x != block.x)[:, used]
+    counts = missing.sum(axis=1)
+    if (partly := (counts > 0) & (counts < used.sum())).any():
+        row = int(partly.argmax())
+        column = int(np.flatnonzero(used)[missing[row : row + 1].argmax()])
+        raise GapError(_GAPS, int(block.index[row]), column)
+    return np.asarray(counts == 0)
+
+
+def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
+    used = slice(None) if projection.used.all() else projection.used
+    lifted, basis, found = grams.pairs(design[used]), projection.basis[used], []
+    centre = np.zeros(1) if projection.centre is None else projection.centre[used]
+    for tile in tiles(x, _height(max(lifted.shape))):
+        values, missing = split_gaps(dense(tile)[:, used] - centre)
+        lost, counts = missing.astype(np.float64) @ lifted, np.count_nonzero(missing, axis=1)
+        found.append(_solved(projection, values @ basis, lost, counts))
+    return np.concatenate(found, dtype=x.dtype)
+
+
+def _solved(projection: Projection, rhs: Array, lost: Array | None, counts: Array) -> Array:
+    """`counts` are of each sample's gaps."""
+    out = np.full(rhs.shape, np.nan)
+    if (whole := counts == 0).any():
+        out[whole] = projection.finish(rhs[whole])
+    if lost is not None and projection.gaps is not None:
+        partly = ~whole & (counts < projection.used.sum())
+        out[partly] = projection.gaps.finish(rhs[partly], lost[partly])
     return out
 
 
-_GAPS = "A sample has NaN in only some of the model's features. Fill or drop them"
-
-
-def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Survey]:
-    """On the transpose: what this block's features add to every sample's scores."""
-    block = block.select(~np.isnan(projection.basis[block.index, 0]))
-    screened = screen(block, non_negative=projection.non_negative, keep_empty=True)
+def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Array | None, Survey]:
+    """On the transpose: what this block's features add to, or lack for, every sample."""
+    block = block.select(projection.used[block.index])
+    survey = screen(block, non_negative=projection.non_negative, keep_empty=True).survey
     basis = projection.basis[block.index]
-    total = transposed_times(screened.block.x, basis)
-    if projection.centre is not None:
-        total -= projection.centre[block.index] @ basis
-    return total, screened.survey
+    centre = np.zeros(len(basis)) if projection.centre is None else projection.centre[block.index]
+    if survey.gaps is None:
+        return transposed_times(block.x, basis) - centre @ basis, None, survey
+    values, missing = split_gaps(dense(block.x) - centre[:, None])
+    gaps = projection.gaps
+    lost = gaps and missing.T.astype(np.float64) @ grams.pairs(gaps.design[block.index])
+    return values.T @ basis, lost, survey
 
 
-def _finish_sum(total: tuple[Array, Survey], projection: Projection, dtype: Any) -> Array:
-    sums, survey = total
-    survey.require_complete("transform")
-    return with_empty_rows(projection.finish(sums[survey.present]).astype(dtype), survey.present)
+def _finish_sum(
+    total: tuple[Array, Array | None, Survey], projection: Projection, dtype: Any
+) -> Array:
+    sums, lost, survey = total
+    if projection.gaps is None:
+        survey.require_complete("transform")
+    counts = np.zeros(len(sums)) if survey.gaps is None else survey.gaps
+    return _solved(projection, sums, lost, counts).astype(dtype)

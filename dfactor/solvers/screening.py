@@ -10,6 +10,7 @@ import numpy as np
 from dfactor.engine import Block, Blocks, CellError
 from dfactor.ops.arrays import Array, is_sparse
 from dfactor.ops.cells import first_cell, row_energy, split_gaps
+from dfactor.ops.moments import Moments, probe
 
 _NOWHERE = np.iinfo(np.int64).max
 
@@ -102,6 +103,19 @@ def screen(block: Block, *, non_negative: bool = False, keep_empty: bool = False
     rows = len(energy)
     survey = Survey(p, rows, n - rows, float(energy.sum()), gaps, first, block.transposed)
     return Screened(block, survey, energy)
+
+
+def screened_moments(block: Block, *, full: bool) -> tuple[Block, Survey, Moments]:
+    """As `screen` and then `Moments.of`, which mostly tell by themselves that all is finite."""
+    x, (n, p) = block.x, block.x.shape
+    if n and not is_sparse(x) and np.isfinite(probe(x)).all():
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = Moments.of(x, full=full)
+            energy = float(moments.diagonal.sum() + n * moments.mean @ moments.mean)
+        if np.isfinite(energy):
+            return block, Survey(p, n, 0, energy, transposed=block.transposed), moments
+    screened = screen(block)
+    return screened.block, screened.survey, Moments.of(screened.block.x, full=full)
 
 
 def clean(block: Block) -> Block:

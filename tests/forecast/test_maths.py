@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from dfactor.ops import lagged
+from dfactor.ops import grams, lagged
 from dfactor.ops.profiles import DAILY, LAST_WEEK, WEEKLY, Days, carry_size, roll
 from dfactor.solvers.forecast import coefficients
 
@@ -69,4 +69,4 @@ def test_coefficients_solve_the_penalised_problem():
 
     small = np.c_[x[:, :4], x[:, 4:] @ [2, 3], rows[:, -1]]
     packed = coefficients.collapsed(rows.T @ rows, np.array([2.0, 3]))
-    np.testing.assert_allclose(coefficients.unpacked(packed, 4), small.T @ small)
+    np.testing.assert_allclose(grams.unpacked(packed), small.T @ small)

@@ -169,3 +169,25 @@ def test_command_line_and_accessor(tmp_path, monkeypatch):
     expected = data.dfactor.nmf(2, loss="kullback-leibler", ridge=0.5).imputed
     assert_allclose(xr.open_zarr("out.zarr").imputed, expected, atol=1e-5)
     assert data.dfactor.pca(2).imputed.notnull().all()
+
+
+@pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_start_from_a_sample_keeps_a_few_heavy_rows(loss, wide, monkeypatch):
+    monkeypatch.setattr("dfactor.solvers.weighted.sample._CELLS", 5000)
+    monkeypatch.setattr("dfactor.solvers.weighted.sample._ROWS", 100)
+    rng, x = np.random.default_rng(0), np.zeros((4000, 30))
+    x[:, :25] = parts(4000, 25, 2)[0]
+    x[rng.choice(4000, 4), 25:] = 100 * x.max() * rng.uniform(0.5, 1, 5)
+    x = x.T if wide else x
+    gappy = holed(x, 0.1)
+    nmf = NMF(3, loss=loss, ridge=0).fit(gappy, weights=rng.uniform(1, 2, x.shape[1]))
+    rebuilt = nmf.inverse_transform(nmf.transform(gappy))
+    assert np.sqrt(np.nansum((rebuilt - gappy) ** 2)) < 0.1 * np.linalg.norm(x)
+
+
+def test_pca_around_gaps_takes_few_passes_where_variances_are_close():
+    x = with_spectrum(100 * 0.97 ** np.arange(20), 3000, 40)
+    loose, tight = (PCA(4, tol=tol).fit(holed(x, 0.2)) for tol in (1e-3, 1e-7))
+    assert_allclose(loose.explained_variance_, tight.explained_variance_, rtol=1e-3)
+    assert loose.n_passes_ < 40

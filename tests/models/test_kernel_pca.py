@@ -146,3 +146,14 @@ def test_too_many_landmarks_are_refused():
     limit = dask.config.set({"dfactor.memory-limit": "20MB"})
     with limit, pytest.raises(MemoryError, match="1000 landmarks.*Lower n_landmarks"):
         KernelPCA(2).fit(da.ones((5000, 4)))
+
+
+@pytest.mark.parametrize(("gamma", "passes"), [("median", 2), (1.0, 3)])
+def test_a_sketch_is_used_only_where_it_is_accurate(gamma, passes, monkeypatch):
+    x = np.random.default_rng(0).standard_normal((10_000, 8)).astype("f4") * np.geomspace(1, 0.5, 8)
+    found = KernelPCA(4, gamma=gamma, n_landmarks=400).fit(x.astype("f4"))
+    monkeypatch.setattr("dfactor.solvers.kernel_pca.fitting._ROWS_TO_SKETCH", np.inf)
+    wanted = KernelPCA(4, gamma=gamma, n_landmarks=400).fit(x)
+    assert found.n_passes_ == passes
+    np.testing.assert_allclose(found.eigenvalues_, wanted.eigenvalues_, rtol=1e-3)
+    assert found.approximation_error_ == pytest.approx(wanted.approximation_error_, rel=0.2)

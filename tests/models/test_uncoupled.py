@@ -16,7 +16,7 @@ import dfactor
 from dfactor import UncoupledNMF, UncoupledNTF
 from dfactor.data.release import TABLES
 from dfactor.data.uncouple import Release
-from dfactor.solvers.uncoupled import solving
+from dfactor.solvers.weighted import sample
 from tests.memory import peak_growth
 from tests.tables import TABLE_FORMS, dataset
 
@@ -165,8 +165,8 @@ def test_a_ridge_chosen_on_a_sample_is_as_good_and_takes_few_passes(monkeypatch)
     train, test = ratings((1500, 40))
     tables = dfactor.uncouple(train, 2)
     whole = UncoupledNMF(3).fit(*tables)
-    monkeypatch.setattr(solving, "_SAMPLE_CELLS", 3000)
-    monkeypatch.setattr(solving, "_SAMPLE_ROWS", 100)
+    monkeypatch.setattr(sample, "_CELLS", 8000)
+    monkeypatch.setattr(sample, "_ROWS", 100)
     sampled = UncoupledNMF(3).fit(*tables)
     assert gain(sampled, train, test) < 1.03 * gain(whole, train, test)
     assert sampled.n_passes_ <= sampled.n_iter_ + 10 < whole.n_passes_ / 2

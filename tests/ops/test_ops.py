@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dfactor.ops import nnls
+from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import as_rows, tiles
 from dfactor.ops.moments import Moments
 from dfactor.ops.products import times, transposed_times
@@ -61,3 +61,18 @@ def test_a_sample_is_the_same_from_any_blocks_and_unbiased(height):
     assert len(sample.index) == 500
     assert mass.argmax() in sample.index
     assert_allclose(sample.x.T * sample.weights @ sample.x, x.T @ x, rtol=0.15)
+
+
+@given(seed=seeds, k=st.integers(1, 9), rows=st.integers(1, 100))
+def test_rows_with_a_gram_matrix_each(seed, k, rows):
+    rng = np.random.default_rng(seed)
+    h, x = rng.standard_normal((rows, k, 20)), rng.standard_normal((rows, 20))
+    full, rhs = h @ h.swapaxes(1, 2), np.einsum("irj,ij->ir", h, x)
+    packed = grams.packed(full)
+    best = [scipy.optimize.nnls(own.T, row)[0] for own, row in zip(h, x, strict=True)]
+    assert_allclose(found := grams.solve_each(packed, rhs), best, atol=1e-8)
+    assert_array_equal(grams.solve_each(packed[-1:], rhs[-1:]), found[-1:])
+    assert_allclose(grams.times_each(packed, rhs), np.einsum("irs,is->ir", full, rhs), atol=1e-9)
+    inverse, volume = grams.inverse_each(packed)
+    assert_allclose(grams.unpacked(inverse), np.linalg.inv(full), atol=1e-10)
+    assert_allclose(volume, np.linalg.slogdet(full)[1].sum())

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, Rows, divide, tiles
-from dfactor.ops.spectrum import top_eigen
+from dfactor.ops.arrays import Array, Rows, divide, join, tiles
+from dfactor.ops.products import centred_times
+from dfactor.ops.spectrum import inverse_factor, top_eigen
 from dfactor.solvers.discriminant.spread import Spread
-from dfactor.solvers.projection import centred_times, complete_rows, with_empty_rows
+from dfactor.solvers.projection import complete_rows, if_finite, with_empty_rows
 
-_TILE_ROWS = 1024
+_TILE_CELLS = 2**16
 _NEWTON_STEPS = 200
 _NULL = 1e-9
 
@@ -54,22 +56,25 @@ class Quadratic:
         """Where a class was never seen to vary, it borrows the pooled variance."""
         common, offsets = spread.whitener, _log(priors)
         whiteners = np.zeros((*means.shape, max(common.shape[1], 1)))
+        rounding = np.finfo(float).eps * 100 / spread.values.min(initial=1)
+        least = max(_NULL, min(rounding, 1e-3))
         for i, covariance in enumerate(spread.covariances):
-            values, vectors = np.linalg.eigh(common.T @ covariance @ common)
-            rounding = np.finfo(float).eps * 100 / spread.values.min(initial=1)
-            values = np.where(values > max(_NULL, min(rounding, 1e-3)), values, 1)
-            whiteners[i, spread.live, : len(values)] = common @ (vectors / np.sqrt(values))
-            offsets[i] -= np.log(values).sum() / 2
+            whitener, volume = _whitener(common.T @ covariance @ common, least)
+            whiteners[i, spread.live, : len(whitener)] = common @ whitener
+            offsets[i] += volume
         volume = np.linalg.slogdet(common.T @ common)[1] / 2
         return cls(means, whiteners, offsets + volume)
 
     def __call__(self, x: Rows) -> Array:
-        return np.asarray(self.offsets - self.distances(x) ** 2 / 2)
+        return np.asarray(self.offsets - self._squares(x) / 2)
 
     def distances(self, x: Rows) -> Array:
         """Mahalanobis, from each class."""
-        pairs = zip(self.means, self.whiteners, strict=True)
-        return np.column_stack([np.linalg.norm(centred_times(x, *own), axis=1) for own in pairs])
+        return np.asarray(np.sqrt(self._squares(x)))
+
+    def _squares(self, x: Rows) -> Array:
+        white = (centred_times(x, *own) for own in zip(self.means, self.whiteners, strict=True))
+        return np.column_stack([np.einsum("ij,ij->i", own, own) for own in white])
 
 
 def fisher_axes(spread: Spread, apart: Array, count: int) -> tuple[Array, Array]:
@@ -119,10 +124,25 @@ def decide(
 def _decide(
     block: Block, used: Array, rule: Rule, finish: Callable[[Array], Array], dtype: npt.DTypeLike
 ) -> Array:
-    x, observed = complete_rows(block, used)
-    # In float64, or one class that is far away would swamp the difference between two others.
-    parts = [rule(tile.astype(np.float64)) for tile in list(tiles(x, _TILE_ROWS)) or [x]]
-    return np.asarray(finish(with_empty_rows(np.concatenate(parts), observed)), dtype)
+    if (values := if_finite(partial(_in_tiles, rule), block.x)) is None:
+        x, observed = complete_rows(block, used)
+        values = with_empty_rows(_in_tiles(rule, x), observed)
+    return np.asarray(finish(values), dtype)
+
+
+def _in_tiles(rule: Rule, x: Rows) -> Array:
+    """In float64, or one class that is far away would swamp the difference between two others."""
+    height = max(_TILE_CELLS // x.shape[1], 256)
+    return join([rule(own.astype(np.float64, copy=False)) for own in list(tiles(x, height)) or [x]])
+
+
+def _whitener(covariance: Array, least: float) -> tuple[Array, float]:
+    """With the logarithm of its determinant. A variance below `least` is taken as 1."""
+    if (inverse := inverse_factor(covariance, least)) is not None:
+        return inverse.T, float(np.log(inverse.diagonal()).sum())
+    values, vectors = np.linalg.eigh(covariance)
+    values = np.where(values > least, values, 1)
+    return vectors / np.sqrt(values), float(-np.log(values).sum() / 2)
 
 
 def _log(priors: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.classes import ClassMoments
+from dfactor.ops.spectrum import inverse_factor
 
 Shrinkage: TypeAlias = float | Literal["auto"] | None
 
@@ -46,7 +47,9 @@ class Spread:
         counts = moments.counts.sum(keepdims=True) if moments.pooled else moments.counts
         covariances, amounts = [], np.zeros(len(counts))
         for i, (scatter, count) in enumerate(zip(moments.scatters, counts, strict=True)):
-            own = scatter[np.ix_(live, live)] / max(count, 1)
+            own = (scatter if len(live) == len(mean) else scatter[np.ix_(live, live)]) / max(
+                count, 1
+            )
             own[~varies], own[:, ~varies] = 0, 0
             freedom = count - (np.count_nonzero(moments.counts) if moments.pooled else 1)
             amounts[i] = _shrink(own, shrinkage, freedom, np.where(varies, within[live], 0))
@@ -76,12 +79,14 @@ class Spread:
         """Whether sums taken with this rounding give every variance to a part in a thousand."""
         if len(self.values) < len(self.live) or self.scale.min(initial=1) < 1e-15:
             return False
-        smallest = self.values.min(initial=1)
-        if len(self.covariances) > 1:
-            spreads = [(own, np.sqrt(own.diagonal())) for own in self.covariances]
-            correlations = (divide(divide(own, s), s[:, None]) for own, s in spreads)
-            smallest = min(np.linalg.eigvalsh(own).min(initial=1) for own in correlations)
-        return bool(_TOL * smallest > 4 * eps)
+        least = 4 * eps / _TOL
+        if len(self.covariances) == 1:
+            return bool(self.values.min(initial=1) > least)
+        spreads = [(own, np.sqrt(own.diagonal())) for own in self.covariances]
+        correlations = (divide(divide(own, s), s[:, None]) for own, s in spreads)
+        # A matrix has a Cholesky factor only if all its eigenvalues are above zero.
+        lowered = (own - least * np.eye(len(own)) for own in correlations if len(own))
+        return all(inverse_factor(own, 0) is not None for own in lowered)
 
 
 def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float, pooled: Array) -> float:

@@ -9,6 +9,7 @@ draws a location's own terms toward the fit that all locations share.
 
 import numpy as np
 
+from dfactor.ops import grams
 from dfactor.ops.arrays import Array
 from dfactor.ops.small_nnls import descend
 
@@ -47,15 +48,8 @@ def collapsed(sums: Array, loadings: Array) -> Array:
     small = sums[..., kept[:, None], kept]
     small[..., own, :] = small[..., :, own] = mixed[..., kept]
     small[..., own, own] = np.einsum("...c,...c->...", loadings, mixed[..., own:-1])
-    rows, columns = np.tril_indices(own + 2)
-    return np.asarray(small[..., rows, columns])
+    return grams.packed(small)
 
 
-def packed_size(own: int) -> int:
-    return (own + 2) * (own + 3) // 2
-
-
-def unpacked(packed: Array, own: int) -> Array:
-    place = np.zeros((own + 2, own + 2), np.intp)
-    place[np.tril_indices(own + 2)] = np.arange(packed_size(own))
-    return packed.take(np.maximum(place, place.T), -1)
+def collapsed_size(own: int) -> int:
+    return grams.packed_size(own + 2)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops import lagged, nnls
+from dfactor.ops import grams, lagged, nnls
 from dfactor.ops.arrays import Array, dense
 from dfactor.ops.lagged import Drivers
 from dfactor.ops.profiles import LATEST, TYPICAL, Days, carry_size, roll
@@ -46,7 +46,7 @@ class Places:
         terms = np.pad(pooled, ((0, 0), (0, 1)))
         return cls(
             np.zeros((count, carry_size(per_day)), np.float32),
-            np.zeros((count, horizon, coefficients.packed_size(own)), np.float32),
+            np.zeros((count, horizon, coefficients.collapsed_size(own)), np.float32),
             np.zeros((count, horizon, components), np.float32),
             np.repeat(terms[None], count, 0),
             np.full((count, horizon), np.nan, np.float32),
@@ -183,7 +183,7 @@ def _learn_tile(y: Array, places: Places, lesson: Lesson) -> Array:
     places.sums[:] += coefficients.collapsed(settled, places.loadings) * (known | ready)[..., None]
     if known.any():
         packed = places.sums + coefficients.collapsed(open_, places.loadings)
-        found = coefficients.solve(coefficients.unpacked(packed, own), pooled, places.terms)
+        found = coefficients.solve(grams.unpacked(packed), pooled, places.terms)
         places.terms[known] = found[known]
 
     if (unmixed := np.isnan(places.mix[:, 0]) & ~np.isnan(y).all(axis=1)).any():

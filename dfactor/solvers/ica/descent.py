@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from dfactor.solvers.ica.signals import Signals
 _TRIES = 10
 _LONGEST = 1.0
 _ROUNDING = 30
+
+Pair: TypeAlias = tuple[Array, Array, float]
+"""A step, the change of the gradient along it, and their product."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def descend(
     With no memory, this is gradient descent with Barzilai and Borwein's step.
     """
     point, stride = objective.settle(objective.at(w)), 1.0
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=memory)
+    pairs: deque[Pair] = deque(maxlen=memory)
     yield point.w, point.loss
     while True:
         step = -_inverse_hessian(point, pairs, stride)
@@ -59,23 +62,23 @@ def descend(
             change, point = reached.gradient - point.gradient, objective.settle(reached)
             if point is not reached:
                 pairs.clear()
-            elif (curvature := np.vdot(step, change)) > 0:
-                pairs.append((step, change))
+            elif (curvature := float(np.vdot(step, change))) > 0:
+                pairs.append((step, change, curvature))
                 stride = float(curvature / np.vdot(change, change))
             else:
                 stride *= 2
         yield point.w, point.loss
 
 
-def _inverse_hessian(point: Point, pairs: deque[tuple[Array, Array]], stride: float) -> Array:
+def _inverse_hessian(point: Point, pairs: deque[Pair], stride: float) -> Array:
     """Times the gradient, by the two-loop recursion (Nocedal, 1980)."""
     q, shares = point.gradient, []
-    for step, change in reversed(pairs):
-        shares.append(np.vdot(step, q) / np.vdot(step, change))
+    for step, change, curvature in reversed(pairs):
+        shares.append(np.vdot(step, q) / curvature)
         q = q - shares[-1] * change
     q = point.solve(q) if point.solve else stride * q
-    for (step, change), share in zip(pairs, reversed(shares), strict=True):
-        q = q + (share - np.vdot(change, q) / np.vdot(step, change)) * step
+    for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
+        q = q + (share - np.vdot(change, q) / curvature) * step
     return q
 
 

@@ -113,13 +113,7 @@ def _principal(data: Blocks, problem: Problem) -> pca.Components:
     if n < 2:
         raise ValueError("ICA needs at least 2 samples to centre, but the data has 1 sample")
     count = problem.components if (problem.components or p) < min(n, p) else None
-    own = pca.Problem(count, seed=problem.seed)
-    if pca.choose_solver(data, own, can_transpose=False) == "randomized":
-        return pca.randomized(data, own)
-    data.require(8 * p**2, f"a {p} x {p} covariance", "Ask for fewer components")
-    moments, survey = pca.moments_of(data)
-    survey.require_complete(data.run.method)
-    return pca.covariance(data, own, moments, survey)
+    return pca.complete(data, pca.Problem(count, seed=problem.seed), "Ask for fewer components")
 
 
 def _solve(

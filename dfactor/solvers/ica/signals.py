@@ -11,8 +11,9 @@ from dfactor.ops.arrays import Array, tiles
 from dfactor.ops.cells import row_energy
 from dfactor.ops.contrasts import Contrast, Sums, contrast_sums
 from dfactor.ops.moments import Moments
+from dfactor.ops.products import centred_times
 from dfactor.ops.sampling import Sample
-from dfactor.solvers.projection import centred_times, complete_rows
+from dfactor.solvers.projection import complete_rows, if_finite
 
 _SAMPLE_ROWS = 2**14
 _ROWS_PER_SOURCE = 400
@@ -67,10 +68,13 @@ def orthonormal(w: Array) -> Array:
 
 
 def _whiten(block: Block, centre: Array, basis: Array, offset: Array) -> Block:
-    x, observed = complete_rows(block, ~np.isnan(centre))
-    z = centred_times(x, np.nan_to_num(centre), np.nan_to_num(basis))
-    z = np.ascontiguousarray(z + offset if offset.any() else z, x.dtype)
-    return replace(block, arrays=(z,), kept=None if observed.all() else block.index[observed])
+    linear = partial(centred_times, centre=np.nan_to_num(centre), basis=np.nan_to_num(basis))
+    z, kept = if_finite(linear, block.x), None
+    if z is None:
+        x, observed = complete_rows(block, ~np.isnan(centre))
+        z, kept = linear(x), None if observed.all() else block.index[observed]
+    z = np.ascontiguousarray(z + offset if offset.any() else z, block.x.dtype)
+    return replace(block, arrays=(z,), kept=kept)
 
 
 def _survey(block: Block, offset: Array, size: int, seed: int) -> tuple[Moments, Sample]:
@@ -90,6 +94,8 @@ def _of_block(block: Block, w: Array, contrast: Contrast) -> Sums:
 
 def _in_memory(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> Sums:
     height = max(_SHARE_CELLS // len(w), 1024)
+    if len(z) <= height:
+        return contrast_sums(z, weights, w, contrast)
     parts = list(tiles(z, height))
     shares = [None] * len(parts) if weights is None else tiles(weights, height)
     first, *others = spread(

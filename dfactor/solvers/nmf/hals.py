@@ -84,7 +84,8 @@ class Descent:
             h = outer.improved(gram, sums.cross, self._trial.h, sizes)
         else:
             h = nnls.sweep(gram, sums.cross.T - l1, self._trial.h.T, _H_SWEEPS).T
-        loss = self.objective.loss(sums, h)
+        error = self.objective.squared_error(sums, h)
+        loss = error / 2 + self.objective.penalty(sums, h)
         if loss > self.loss:
             overshot, self._trial, self._streak = self._streak > 1, self.best, 0
             rounding = np.finfo(self.dtype).eps * self.objective.energy
@@ -94,10 +95,11 @@ class Descent:
                 return False
             return not overshot
 
-        found, self.error = Factor.of(h, sums.lengths), self.objective.squared_error(sums, h)
-        self.totals = sums.total * divide(found.lengths, sums.lengths)
-        dead = found.lengths == 0
-        found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
+        found, self.error = Factor.of(h, lengths := sums.lengths), error
+        self.totals = sums.total * divide(found.lengths, lengths)
+        if not found.lengths.all():
+            dead = found.lengths == 0
+            found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
         momentum, self._streak = self._streak / (self._streak + 2), self._streak + 1
         ahead = np.maximum(found.h + momentum * (found.h - self.best.h), 0)
         self._trial = Factor(Factor.of(outer.nearest(ahead, sizes)).h, found.lengths)

@@ -55,7 +55,8 @@ def multiplicative(
             h = _flushed(h * divide(sums.cross, gram @ h + l1[:, None]), data.dtype)
             factors[number], norms[number] = Factor.of(h, sums.lengths), np.linalg.norm(h, axis=1)
             error, totals = objective.squared_error(sums, h), sums.total * norms[number]
-            iterates.append(Iterate(factors[number], objective.loss(sums, h), error, totals))
+            loss = error / 2 + objective.penalty(sums, h)
+            iterates.append(Iterate(factors[number], loss, error, totals))
         leader = min(iterates, key=lambda iterate: iterate.loss)
         yield leader, leader.loss
 

@@ -26,8 +26,10 @@ class Factor:
     @classmethod
     def of(cls, h: Array, lengths: Array | float = 0.0) -> "Factor":
         """From an H of any scale, and the lengths of the W that goes with it."""
-        norms = np.sqrt(np.einsum("ij,ij->i", h, h))
-        return cls(divide(h, norms[:, None]), lengths * norms)
+        norms = np.sqrt(np.vecdot(h, h))
+        return cls(
+            h / norms[:, None] if norms.all() else divide(h, norms[:, None]), lengths * norms
+        )
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Sums:
 
     @property
     def lengths(self) -> Array:
-        return np.asarray(np.sqrt(np.diag(self.gram)))
+        return np.asarray(np.sqrt(self.gram.diagonal()))
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,14 @@ class Objective:
     sizes: tuple[int, ...] = ()
     """If each row of H is an outer product, flattened: the length of each of its vectors."""
 
+    @property
+    def penalised(self) -> bool:
+        return bool(self.l1_w or self.l1_h or self.l2 or self.overlap)
+
     def gram_for_w(self, factor: Factor) -> Array:
         """G of each row's problem, whose right-hand side is ``x H' - l1_w``."""
-        return np.asarray(factor.h @ factor.h.T + np.diag(self.ridge_for_w(factor)))
+        gram: Array = factor.h @ factor.h.T
+        return gram + np.diag(self.ridge_for_w(factor)) if self.penalised else gram
 
     def ridge_for_w(self, factor: Factor) -> Array:
         # |w| ties the rows together. It is replaced by the parabola that touches it from above at
@@ -76,6 +83,8 @@ class Objective:
 
     def problem_for_h(self, sums: Sums) -> tuple[Array, Array]:
         """G of each column's problem, and what its right-hand side has less than W'X."""
+        if not self.penalised:
+            return sums.gram, np.zeros(len(sums.gram))
         ridge = self.l2 * np.diag(sums.gram) + self.l1_w * sums.total
         return sums.gram + np.diag(ridge) + self._coupling(sums), self.l1_h * sums.lengths
 
@@ -83,8 +92,8 @@ class Objective:
         fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
         return max(self.energy - float(fit), 0.0)
 
-    def loss(self, sums: Sums, h: Array) -> float:
-        loss = self.squared_error(sums, h) / 2
+    def penalty(self, sums: Sums, h: Array) -> float:
+        loss = 0.0
         if self.l1_w or self.l1_h or self.l2:
             w_norm, h_norm = sums.lengths, np.linalg.norm(h, axis=1)
             loss += self.l2 / 2 * (w_norm**2 @ h_norm**2) + self.l1_w * (sums.total @ h_norm)

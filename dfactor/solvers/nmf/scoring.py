@@ -9,9 +9,8 @@ from dfactor.engine import Block
 from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
-from dfactor.solvers import gaps
 from dfactor.solvers.nmf import outer
-from dfactor.solvers.projection import Projection
+from dfactor.solvers.projection import Gaps, Projection, scores
 from dfactor.solvers.weighted.scores import RowProblem, best_rows
 
 # A Gram matrix that is found by subtraction holds rounding where it should be zero.
@@ -20,7 +19,7 @@ _DAMPING = 1e-10
 
 def scorer(problem: RowProblem, cell_weights: bool) -> Callable[[Block], Array]:
     if shares_gram(problem, cell_weights):
-        return partial(gaps.scores, model=projection(problem))
+        return partial(scores, projection=projection(problem))
     return partial(best_rows, problem=problem)
 
 
@@ -29,14 +28,14 @@ def shares_gram(problem: RowProblem, cell_weights: bool) -> bool:
     return problem.divergence == SQUARED and not (problem.layout.listed or cell_weights)
 
 
-def projection(problem: RowProblem) -> gaps.GapProjection:
+def projection(problem: RowProblem) -> Projection:
     weights, terms = problem.layout.feature_weights, problem.terms
     roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
     design = outer.flattened([factor.T.astype(np.float64) for factor in problem.others]).T * roots
     gram = np.nan_to_num(design).T @ np.nan_to_num(design) + terms.quadratic
     finish = partial(_complete, gram=gram, linear=terms.linear)
-    complete = Projection(design * roots, finish=finish, non_negative=True)
-    return gaps.GapProjection(complete, design, partial(_holed, gram=gram, linear=terms.linear))
+    gaps = Gaps(design, partial(_holed, gram=gram, linear=terms.linear))
+    return Projection(design * roots, finish=finish, non_negative=True, gaps=gaps)
 
 
 def _complete(cross: Array, gram: Array, linear: Array) -> Array:

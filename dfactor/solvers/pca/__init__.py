@@ -3,13 +3,14 @@
 from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.dual import dual
 from dfactor.solvers.pca.gappy import expected_scores, gappy, signal_share
-from dfactor.solvers.pca.primal import covariance, from_moments, moments_of, randomized
+from dfactor.solvers.pca.primal import complete, covariance, from_moments, moments_of, randomized
 from dfactor.solvers.pca.problem import Components, Problem
 
 __all__ = [
     "Components",
     "Problem",
     "choose_solver",
+    "complete",
     "covariance",
     "dual",
     "expected_scores",

@@ -13,7 +13,7 @@ from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.ops.spectrum import graded_eigen, top_eigen
-from dfactor.solvers.pca.krylov import block_krylov, block_width
+from dfactor.solvers.pca.krylov import block_krylov, block_width, leading_eigen
 from dfactor.solvers.pca.problem import Problem
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -101,9 +101,9 @@ def by_matrix(scatter: Scatter, products: Array, problem: Problem, eps: float | 
     live, factor = scatter.live, scatter.factor[scatter.live]
     matrix = products if len(live) == len(products) else products[np.ix_(live, live)]
     matrix = matrix * factor * factor[:, None] if (factor != 1).any() else matrix
-    diagonal = np.diag(matrix)
+    diagonal = matrix.diagonal()
     matrix = scatter.restrict(scatter.restrict(matrix).T)
-    found = Eigen(*top_eigen(matrix, problem.count)).first(scatter.rank)
+    found = Eigen(*leading_eigen(matrix, problem.count)).first(scatter.rank)
     if not len(found.values):
         return found
     floor = 4 * (eps or _EPS) * (found.vectors**2 @ diagonal) + 10 * _EPS * found.values[0]

@@ -6,10 +6,13 @@ A pass finds each sample's posterior over s from its observed features, and sums
 feature's regression on (s, 1) needs. The mean and covariance of s are estimated too and folded
 back into the model, which makes EM converge far sooner (Liu, Rubin and Wu, 1998). On complete data
 the result is ordinary PCA.
+
+EM turns the axes as slowly as power iteration. So it starts from the axes of the data with zeros in
+its gaps, and its steps have momentum.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -21,9 +24,13 @@ from dfactor.ops import grams
 from dfactor.ops.arrays import Array, dense, divide, tiles
 from dfactor.ops.cells import split_gaps
 from dfactor.ops.spectrum import signs
+from dfactor.ops.weighing import weighed
+from dfactor.solvers.loop import extrapolated
+from dfactor.solvers.pca.primal import complete
 from dfactor.solvers.pca.problem import Components, Problem
 
-_TILE_CELLS = 2**18
+_TILE_CELLS = 2**16
+_START_TOL = 0.01
 _MOST_PASSES = 300
 _EVERY_COMPONENT = 64
 _LEAST_NOISE = 1e-10
@@ -76,10 +83,10 @@ def gappy(data: Blocks, problem: Problem) -> Components:
     mean, total, converged = spread.mean * problem.center, 0.0, True
     if k:
         unit = np.sqrt(squares @ factor**2 / rows / live)
-        loadings = np.random.default_rng(problem.seed).standard_normal((len(factor), k))
-        loadings *= (factor > 0)[:, None] / np.sqrt(k)
-        start = _Model(mean, factor / unit, loadings, np.zeros(len(factor)), 1.0)
         with one_blas_thread():
+            start = _start(
+                data, mean, factor / unit, spread.count / rows, replace(problem, components=k)
+            )
             model, converged = _converge(data, start, problem, rows)
         left, singular, _ = np.linalg.svd(model.loadings, full_matrices=False)
         variances[:k], axes[:k] = (singular**2 + model.noise) * unit**2, left.T
@@ -112,11 +119,35 @@ def expected_scores(
     return divide(np.linalg.solve(system, (seen * spread)[:, :, None])[:, :, 0], spread)
 
 
+def _start(data: Blocks, centre: Array, factor: Array, seen: Array, problem: Problem) -> _Model:
+    """`seen` is the share of each feature that was observed."""
+    zeroed = data.through(partial(_zeroed, centre=centre, factor=factor))
+    found = complete(
+        zeroed, Problem(problem.count, center=False, tol=_START_TOL, seed=problem.seed)
+    )
+    variances, live = found.squares / found.count, factor > 0
+    noise = max((found.total / found.count - variances.sum()) / live.sum(), _START_TOL)
+    # An axis of no length would stay so.
+    jitter = np.random.default_rng(problem.seed).standard_normal(found.axes.T.shape) * _START_TOL
+    loadings = found.axes.T * np.sqrt(variances) / seen[live].mean() + jitter * np.sqrt(noise)
+    return _Model(centre, factor, loadings * live[:, None], np.zeros(len(factor)), noise)
+
+
+def _zeroed(block: Block, centre: Array, factor: Array) -> Block:
+    x = dense(block.x)
+    return block.with_x(split_gaps(((x - centre) * factor).astype(x.dtype))[0])
+
+
 def _converge(data: Blocks, start: _Model, problem: Problem, rows: int) -> tuple[_Model, bool]:
     """Until the variances that will be kept, and the noise, have settled."""
-    last = None
-    for model in islice(_steps(data, start, problem.center), _MOST_PASSES):
-        variances = np.linalg.svd(model.loadings, compute_uv=False) ** 2 + model.noise
+    step, last, best, failures = partial(_step, data, center=problem.center), None, None, 0
+    for model, _ in islice(extrapolated(step, start, _ahead), _MOST_PASSES):
+        failures = failures + 1 if model is best else 0
+        if failures > 1:  # The step had no momentum, so only rounding can have raised the loss.
+            return model, True
+        if failures:
+            continue
+        best, variances = model, np.linalg.svd(model.loadings, compute_uv=False) ** 2 + model.noise
         kept = problem.keep(variances, float(variances.sum()), rows)
         noise = model.noise if problem.count else variances.sum()
         watched = np.append(variances[:kept], max(noise, problem.tol * 1e-5))
@@ -128,39 +159,55 @@ def _converge(data: Blocks, start: _Model, problem: Problem, rows: int) -> tuple
     return model, False
 
 
-def _steps(data: Blocks, model: _Model, center: bool) -> Iterator[_Model]:
+def _ahead(new: _Model, old: _Model, momentum: float) -> _Model:
+    loadings = new.loadings + momentum * (new.loadings - old.loadings)
+    return replace(new, loadings=loadings, offset=new.offset + momentum * (new.offset - old.offset))
+
+
+def _step(data: Blocks, model: _Model, center: bool) -> tuple[_Model, float, _Model]:
+    """The next model, which is at least as likely as this one, whose loss stands for it."""
     k, live = model.loadings.shape[1], model.factor > 0
     size = k + center
-    while True:
-        moments, cross, overall, energy, cells = data.reduce("em", _expectations, model)
-        moments, cross = grams.unpacked(moments[live])[:, :size, :size], cross[live, :size]
-        solved = np.zeros((len(live), k + 1))
-        damping = 1e-13 * np.eye(size)
-        solved[live, :size] = np.linalg.solve(moments + damping, cross[:, :, None])[:, :, 0]
-        noise = max((energy - np.vdot(solved[live, :size], cross)) / cells, _LEAST_NOISE)
-        overall = grams.unpacked(overall / overall[-1])
-        shift = overall[k, :k] * center
-        root = np.linalg.cholesky(overall[:k, :k] - np.outer(shift, shift))
-        loadings, offset = solved[:, :k] @ root, solved[:, k] + solved[:, :k] @ shift
-        model = _Model(model.centre, model.factor, loadings, offset, float(noise))
-        yield model
+    moments, cross, overall, energy, cells, loss = data.reduce("em", _expectations, model)
+    moments, cross = grams.unpacked(moments[live])[:, :size, :size], cross[live, :size]
+    solved = np.zeros((len(live), k + 1))
+    damping = 1e-13 * np.eye(size)
+    solved[live, :size] = np.linalg.solve(moments + damping, cross[:, :, None])[:, :, 0]
+    noise = max((energy - np.vdot(solved[live, :size], cross)) / cells, _LEAST_NOISE)
+    overall = grams.unpacked(overall / overall[-1])
+    shift = overall[k, :k] * center
+    root = np.linalg.cholesky(overall[:k, :k] - np.outer(shift, shift))
+    loadings = solved[:, :k] @ root
+    offset = model.offset + solved[:, k] + solved[:, :k] @ shift
+    following = _Model(model.centre, model.factor, loadings, offset, float(noise))
+    return following, loss, following
 
 
 def _expectations(block: Block, model: _Model) -> Any:
-    """Sums for each feature's regression, the moments of (s, 1), the energy and the cells."""
-    k, live = model.loadings.shape[1], model.factor > 0
-    lifted, total = grams.pairs(model.loadings), None
-    for tile in tiles(block.x, max(_TILE_CELLS // max(lifted.shape), 64)):
-        z, missing = split_gaps((dense(tile) - model.centre) * model.factor)
-        kept = ~missing.all(axis=1)
-        z, seen = z[kept], (~missing[kept] & live).astype(np.float64)
-        inverse = np.linalg.inv(grams.unpacked(seen @ lifted) + model.noise * np.eye(k))
-        rhs = (z - seen * model.offset) @ model.loadings
-        scores = np.column_stack([np.einsum("irs,is->ir", inverse, rhs), np.ones(len(z))])
+    """Sums for each feature's regression, the moments of (s, 1), the energy, the cells, and
+    twice the negative log likelihood. All are about the model's own mean."""
+    k, live, noise = model.loadings.shape[1], model.factor > 0, model.noise
+    lifted, prior, total = grams.pairs(model.loadings), grams.packed(noise * np.eye(k)), None
+    for tile in tiles(block.x, max(_TILE_CELLS // max(lifted.shape), 128)):
+        z = dense(tile) - model.centre
+        z *= model.factor
+        z -= model.offset
+        z[:, ~live] = np.nan
+        seen, z = weighed(z, None)
+        counts = seen @ np.ones(len(live))
+        if not counts.all():
+            z, seen = z[counts > 0], seen[counts > 0]
+        inverse, volume = grams.inverse_each(seen @ lifted + prior)
+        rhs, scores = z @ model.loadings, np.ones((len(z), k + 1))
+        scores[:, :k] = grams.times_each(inverse, rhs)
         second = grams.pairs(scores)
-        second[:, : lifted.shape[1]] += model.noise * grams.packed(inverse)
-        sums = seen.T @ second, z.T @ scores, second.sum(axis=0), np.vdot(z, z), seen.sum()
-        total = merge(total, sums)
+        second[:, : lifted.shape[1]] += noise * inverse
+        energy, cells = np.vdot(z, z), counts.sum()
+        loss = (energy - np.vdot(rhs, scores[:, :k])) / noise + volume
+        loss += (cells - k * len(z)) * np.log(noise)
+        total = merge(
+            total, (seen.T @ second, z.T @ scores, second.sum(axis=0), energy, cells, loss)
+        )
     return total
 
 
@@ -174,7 +221,7 @@ def _spread(block: Block) -> Any:
         x, missing = split_gaps(x - origin)
         count = len(x) - missing.sum(axis=0)
         mean = divide(x.sum(axis=0), count)
-        squares = (np.where(missing, 0, x - mean) ** 2).sum(axis=0)
+        squares = (((x - mean) * ~missing) ** 2).sum(axis=0)
         rows = int((~missing.all(axis=1)).sum())
         total = merge(total, (_Spread(count, origin + mean, squares), rows))
     return total

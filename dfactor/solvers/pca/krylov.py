@@ -18,6 +18,7 @@ KRYLOV_PASSES = "until tol is met, mostly 4 to 15"
 _MAX_PASSES = 300
 _MAX_BLOCKS = 8
 _SPARE = 8
+_LEAST_SIZE, _SIZE_PER_VALUE, _EXACT, _EXACT_PASSES = 600, 50, 1e-12, 25
 # Both estimates of the error can fall short: by up to three times, on clustered spectra.
 _CAUTION = 4
 
@@ -27,6 +28,20 @@ def block_width(count: int) -> int:
     return -(-(count + max(_SPARE, count // 5)) // WIDTH) * WIDTH
 
 
+def leading_eigen(matrix: Array, count: int | None) -> tuple[Array, Array]:
+    """`top_eigen` of a positive semi-definite matrix, sooner if it is large and few are wanted."""
+    size = len(matrix)
+    if count and size >= max(_LEAST_SIZE, _SIZE_PER_VALUE * count):
+        start = np.random.default_rng(0).standard_normal((count + _SPARE // 2, size)) @ matrix
+        roughness = np.finfo(np.float64).eps * np.sqrt(max(matrix.trace(), 0))
+        values, vectors, state = block_krylov(
+            lambda rows: rows @ matrix, start, count, _EXACT, roughness, size, passes=_EXACT_PASSES
+        )
+        if state == "converged" and values[count - 1] > 0:
+            return values[:count], vectors[:count]
+    return top_eigen(matrix, count)
+
+
 def block_krylov(
     apply: Callable[[Array], Array],
     start: Array,
@@ -34,9 +49,10 @@ def block_krylov(
     tol: float,
     roughness: float,
     room: int,
-    report: Callable[[float, str], None],
+    report: Callable[[float, str], None] = lambda *_: None,
     *,
-    impatient: bool,
+    impatient: bool = True,
+    passes: int = _MAX_PASSES,
 ) -> tuple[Array, Array, Literal["converged", "too rough", "unconverged"]]:
     """Leading eigenvalues, with their vectors as rows, of the symmetric map `apply` on rows.
 
@@ -49,7 +65,7 @@ def block_krylov(
     basis, image = np.empty((limit, size)), np.empty((limit, size))
     projected, used = np.empty((limit, limit)), 0
     new, history = np.linalg.qr(start.T)[0].T, []
-    for _ in range(_MAX_PASSES):
+    for _ in range(passes):
         first, used = used, used + len(new)
         basis[first:used], image[first:used] = new, apply(new)
         projected[first:used, :used] = image[first:used] @ basis[:used].T

@@ -6,18 +6,32 @@ from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.moments import Moments
 from dfactor.ops.spectrum import signs
+from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
 from dfactor.solvers.pca.krylov import KRYLOV_PASSES
 from dfactor.solvers.pca.problem import Components, Problem
-from dfactor.solvers.screening import Survey, screen
+from dfactor.solvers.screening import Survey, screened_moments
+
+_BY_KRYLOV = "Use solver='randomized'"
 
 
-def moments_of(data: Blocks, *, exact: bool = False) -> tuple[Moments, Survey]:
+def complete(data: Blocks, problem: Problem, remedy: str = _BY_KRYLOV) -> Components:
+    """By whichever route over these blocks is expected to finish first."""
+    if choose_solver(data, problem, can_transpose=False) == "randomized":
+        return randomized(data, problem)
+    return covariance(data, problem, *moments_of(data, remedy=remedy))
+
+
+def moments_of(
+    data: Blocks, *, exact: bool = False, remedy: str = _BY_KRYLOV
+) -> tuple[Moments, Survey]:
     """The mean and scatter matrix in one pass; with `exact`, all in float64."""
     size = data.shape[1]
-    data.require(8 * size**2, f"a {size} x {size} covariance", "Use solver='randomized'")
+    data.require(8 * size**2, f"a {size} x {size} covariance", remedy)
     data.announce("covariance", "1")
-    return data.reduce("covariance", _moments, exact, last=True)
+    moments, survey = data.reduce("covariance", _moments, exact, last=True)
+    survey.require_complete(data.run.method)
+    return moments, survey
 
 
 def covariance(data: Blocks, problem: Problem, moments: Moments, survey: Survey) -> Components:
@@ -53,17 +67,17 @@ def randomized(data: Blocks, problem: Problem) -> Components:
 
 
 def _moments(block: Block, exact: bool) -> tuple[Moments, Survey]:
-    screened = screen(block)
-    x = screened.block.x
-    return Moments.of(x.astype(np.float64) if exact else x), screened.survey
+    block = block.with_x(block.x.astype(np.float64, copy=False)) if exact else block
+    _, survey, moments = screened_moments(block, full=True)
+    return moments, survey
 
 
 def _first_pass(block: Block, noise: Array) -> tuple[Moments, Survey, Array]:
-    screened = screen(block)
+    block, survey, moments = screened_moments(block, full=False)
     with np.errstate(over="ignore", invalid="ignore"):
-        products = sandwich(screened.block, noise, np.zeros(noise.shape[1]))[0]
+        products = sandwich(block, noise, np.zeros(noise.shape[1]))[0]
     products[~np.isfinite(products)] = np.nan  # Infinities of both signs would warn as they merge.
-    return Moments.of(screened.block.x, full=False), screened.survey, products
+    return moments, survey, products
 
 
 def _from_matrix(

@@ -8,8 +8,8 @@ import numpy as np
 
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
-from dfactor.solvers.loop import Outcome, Stop, iterate
-from dfactor.solvers.regression.descent import descend, extrapolated, lifted
+from dfactor.solvers.loop import Outcome, Stop, extrapolated, iterate
+from dfactor.solvers.regression.descent import descend, lifted
 from dfactor.solvers.regression.sums import Factors, Sums
 
 _D_SWEEPS = 10

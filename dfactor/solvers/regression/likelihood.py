@@ -14,7 +14,8 @@ import numpy as np
 
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Beta, Divergence, Logistic
-from dfactor.solvers.regression.descent import extrapolated, lifted
+from dfactor.solvers.loop import extrapolated
+from dfactor.solvers.regression.descent import lifted
 from dfactor.solvers.regression.pair import Pair, Patch, PerTarget
 from dfactor.solvers.regression.sums import Factors, Sums
 

@@ -7,18 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfactor.engine import Block, Blocks, Run
-from dfactor.ops.arrays import Array, Rows, divide, join, with_values
+from dfactor.engine import Block, Blocks
+from dfactor.ops.arrays import Array, divide, with_values
 from dfactor.ops.divergence import Divergence
-from dfactor.ops.sampling import uniform
 from dfactor.solvers import weighted
 from dfactor.solvers.uncoupled.targets import COMPARISONS, MEAN
-
-_SAMPLE_CELLS = 2**19
-_SAMPLE_ROWS = 2000
-_SAMPLE_DEPTH = 25
-"""The fewest cells that the sample should leave to a column."""
-_CELL_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -44,8 +37,6 @@ def solve(
 ) -> Fit:
     layout = weighted.Layout(sizes, listed=True)
     tensor = weighted.Tensor.of(data.through(_targets_only), layout, divergence, clip=True)
-    if problem.ridge == "auto":
-        problem = _tuned_on_sample(tensor, problem)
     found = weighted.solve(tensor, problem)
     w, *others = found.factors(fill=found.centre)
     if (idle := summary[:, COMPARISONS] == 0).any():
@@ -54,39 +45,12 @@ def solve(
     return Fit([w, *others], found.ridge, found.losses, found.converged)
 
 
-def _tuned_on_sample(tensor: weighted.Tensor, problem: weighted.Problem) -> weighted.Problem:
-    """The search for the ridge takes most of the passes, so on large data it gets some rows only.
-
-    The ridge has to outweigh the noise's largest singular value, which grows with the square
-    root of each side. It is carried over in that proportion.
-    """
-    data, cells = tensor.data, max(_SAMPLE_CELLS, _SAMPLE_DEPTH * max(tensor.shape[1:]))
-    share = max(cells / tensor.cells, _SAMPLE_ROWS / tensor.rows)
-    if share > 0.5 or not data.fits(share * tensor.cells * _CELL_BYTES / 4):
-        return problem
-    parts = sorted(data.reduce("sample", _sample, share, problem.seed), key=lambda own: own[0])
-    b, a = (join([part[i] for part in parts]) for i in (1, 2))
-    with Run(data.run.method) as run:
-        sample = weighted.Tensor.of(Blocks(run, b, a), tensor.layout, tensor.divergence, clip=True)
-        ridge = weighted.solve(sample, replace(problem, max_iter=1, restarts=1)).ridge
-    return replace(problem, ridge=ridge * _noise_edge(tensor) / _noise_edge(sample))
-
-
-def _noise_edge(tensor: weighted.Tensor) -> float:
-    return float(np.sqrt(tensor.cells) * sum(size**-0.5 for size in tensor.shape))
-
-
 def _targets_only(block: Block) -> Block:
     return replace(block, arrays=block.arrays[:2])
 
 
 def _summary(block: Block) -> Array:
     return np.asarray(block.arrays[3])
-
-
-def _sample(block: Block, share: float, seed: int) -> list[tuple[int, Rows, Rows]]:
-    chosen = np.flatnonzero(uniform(seed - 1, block.index) < share)
-    return [(block.start, block.arrays[0][chosen], block.arrays[1][chosen])]
 
 
 def _mean_prediction(block: Block, sizes: tuple[int, ...], others: list[Array]) -> Array:

@@ -8,17 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dfactor.ops.arrays import (
-    Array,
-    Rows,
-    csr,
-    divide,
-    is_sparse,
-    with_values,
-)
+from dfactor.ops import weighing
+from dfactor.ops.arrays import Array, Rows, csr, is_sparse, with_values
 from dfactor.ops.jit import kernel
 from dfactor.ops.products import times, transposed_times
-from dfactor.ops.sampling import uniform
+from dfactor.ops.sampling import mix
 
 Factors: TypeAlias = Sequence[Array]
 """One for each mode, size x rank. The first has only the rows of the tile."""
@@ -41,10 +35,12 @@ class Cells:
     """If the pattern has its own columns, the flattened index of each."""
     zeros: Array | None = None
     """If the cells that are not stored are observed zeros, the weight of each column."""
+    plain: bool = False
+    """Whether every `a` is known to be 1."""
 
     @cached_property
     def t(self) -> Array:
-        return divide(self.b, self.a)
+        return self.b if self.plain else weighing.targets(self.a, self.b)
 
     @cached_property
     def codes(self) -> tuple[Array, ...]:
@@ -66,7 +62,9 @@ class Cells:
             _sampled_product(self.pattern.indptr, self.pattern.indices, w, h, y)
         else:
             y = factors[0] @ design.T
-        return y if self.whole else np.where(self.a > 0, y, 0.5)
+        if not self.plain:
+            weighing.fill_gaps(self.a, y)
+        return y
 
     def total(
         self,
@@ -86,20 +84,25 @@ class Cells:
 
     def total_weight(self, factors: Factors, mode: int) -> Array:
         """``total(a, ...)``, with the zeros that are not stored."""
-        if self.zeros is None:
+        zeros = self.zeros
+        if self.plain and not is_sparse(self.pattern):
+            zeros = np.ones(self.a.shape[1])
+        if zeros is None:
             return self.total(self.a, factors, mode)
         if mode == 0:
-            return np.tile(self.zeros @ self._product(factors, skip=0), (len(factors[0]), 1))
-        return self._grouped(np.outer(self.zeros, factors[0].sum(0)), factors, mode, np.asarray)
+            return np.tile(zeros @ self._product(factors, skip=0), (len(factors[0]), 1))
+        return self._grouped(np.outer(zeros, factors[0].sum(0)), factors, mode, np.asarray)
 
     def margin(self, values: Array, mode: int) -> Array:
         """For each index of `mode`, the sum of its cells' `values`."""
         matrix = with_values(self.pattern, values) if is_sparse(self.pattern) else values
-        sums: Array = matrix.sum(axis=int(mode == 0))
+        matrix = matrix.T if mode else matrix
+        sums: Array = matrix @ np.ones(matrix.shape[1])
         return sums if mode == 0 else np.bincount(self.codes[mode - 1], sums, self.sizes[mode - 1])
 
     def only(self, chosen: Array) -> "Cells":
-        return replace(self, a=self.a * chosen, b=self.b * chosen)
+        kept = chosen.astype(np.float64)
+        return replace(self, a=self.a * kept, b=np.multiply(self.b, kept, out=kept), plain=False)
 
     def among(self, known: Sequence[Array]) -> "Cells":
         """Without the cells whose index in some mode after the first is not `known`."""
@@ -108,27 +111,23 @@ class Cells:
         kept = np.all([mask[own] for mask, own in zip(known, self.codes, strict=True)], axis=0)
         chosen = kept[self.pattern.indices] if is_sparse(self.pattern) else kept
         a, b = (np.where(chosen, own, 0) for own in (self.a, self.b))
-        return replace(self, a=a, b=b, zeros=None if self.zeros is None else self.zeros * kept)
+        zeros = None if self.zeros is None else self.zeros * kept
+        return replace(self, a=a, b=b, zeros=zeros, plain=False)
 
     def rows(self, mask: Array) -> "Cells":
         if not is_sparse(self.pattern):
-            return replace(self, pattern=self.pattern[mask], a=self.a[mask], b=self.b[mask])
+            return replace(self, pattern=(b := self.b[mask]), a=self.a[mask], b=b)
         chosen = np.repeat(mask, np.diff(self.pattern.indptr))
         return replace(self, pattern=self.pattern[mask], a=self.a[chosen], b=self.b[chosen])
 
     def held_out(self, rows: Array, seed: int) -> Array:
         """A tenth of the cells, by their position in the tensor alone."""
-        keys = (uniform(seed + 1, rows) * 2.0**53).astype(np.uint64)
-        if not is_sparse(self.pattern):
-            keys, flat = np.repeat(keys, prod(self.sizes)), np.indices(self.a.shape)[1].ravel()
-        else:
-            keys = np.repeat(keys, np.diff(self.pattern.indptr))
+        if is_sparse(self.pattern):
+            indptr = self.pattern.indptr
             flat = self.pattern.indices if self.columns is None else self.columns
-        keys += flat.astype(np.uint64)
-        keys *= np.uint64(0x9E3779B97F4A7C15)
-        keys ^= keys >> np.uint64(32)
-        keys *= np.uint64(0xBF58476D1CE4E5B9)
-        return (keys < np.uint64(_HELD_OUT * 2**64)).reshape(self.a.shape)
+        else:
+            indptr, flat = np.arange(len(rows) + 1) * prod(self.sizes), np.arange(prod(self.sizes))
+        return weighing.drawn(mix(rows, seed + 1), indptr, flat, _HELD_OUT).reshape(self.a.shape)
 
     def position(self, at: int) -> tuple[int, int]:
         """The row and flattened column of ``a.flat[at]``."""
@@ -136,10 +135,6 @@ class Cells:
             return divmod(at, int(self.a.shape[1]))
         flat = self.pattern.indices if self.columns is None else self.columns
         return int(np.searchsorted(self.pattern.indptr, at, "right")) - 1, int(flat[at])
-
-    @cached_property
-    def whole(self) -> bool:
-        return bool(self.a.all())
 
     def _product(self, factors: Factors, skip: int) -> Array:
         if len(self.sizes) == 1:

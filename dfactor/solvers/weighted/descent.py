@@ -25,10 +25,15 @@ from dfactor.solvers.weighted.rules import (
     Rule,
     first_losses,
     row_losses,
+    warmed,
 )
 from dfactor.solvers.weighted.tensor import Tensor
 
+LIFT = 0.05
+"""The share of its mean that a factor from least squares gains, before it is multiplied."""
+
 _MOST_GROWTH = 2.0
+_WARM_UP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,8 @@ class Setting:
     seed: int
     holdout: int | None = None
     """The seed that picks the cells to leave out, if any are."""
+    fits_first: bool = False
+    """Whether the other factors start well, so that the first is fitted to them before they move."""
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
         index = block.index
@@ -168,7 +175,7 @@ def _update_first(
     terms: Terms,
     momentum: float,
 ) -> tuple[Held, Any]:
-    held = held or _begin(block, setting)
+    held = held or _begin(block, setting, others, terms)
     scored = setting.ahead(held.updated, held.before, momentum)
     updated, misfit, sums = np.zeros_like(scored), 0.0, None
     for rows, cells in setting.tiles(block):
@@ -183,7 +190,7 @@ def _update_first(
     return Held(held.present, scored, updated, held.updated), (misfit, *measured, moves, sums)
 
 
-def _begin(block: Block, setting: Setting) -> Held:
+def _begin(block: Block, setting: Setting, others: tuple[Array, ...], terms: Terms) -> Held:
     present = np.ones(block.x.shape[0], bool)
     for rows, cells in setting.layout.tiles(block):
         present[rows] = cells.has_cells
@@ -192,6 +199,8 @@ def _begin(block: Block, setting: Setting) -> Held:
         np.maximum(start, 1e-12 * setting.scale, out=start)
     else:
         start = setting.start(block.index, 0)
+    for rows, cells in setting.tiles(block) if setting.fits_first else ():
+        start[rows] = warmed(setting.rule, cells, (start[rows], *others), terms, _WARM_UP)
     start *= present[:, None]
     return Held(present, start, start, start)
 

@@ -8,16 +8,9 @@ from math import prod
 import numpy as np
 
 from dfactor.engine import Block
-from dfactor.ops.arrays import (
-    Array,
-    Rows,
-    as_rows,
-    csr,
-    dense,
-    is_sparse,
-    row_range,
-)
+from dfactor.ops.arrays import Array, Rows, as_rows, csr, dense, is_sparse, row_range
 from dfactor.ops.divergence import Divergence
+from dfactor.ops.weighing import weighed
 from dfactor.solvers.weighted.cells import Cells
 
 _CACHED_CELLS = 2**16
@@ -80,7 +73,7 @@ class Layout:
         weights = np.ones(len(b.data)) if a is None else np.asarray(a.data, np.float64)
         sums = np.asarray(b.data if weights.all() else np.where(weights, b.data, 0), np.float64)
         if len(self.sizes) == 1:
-            return Cells(b, weights, sums, self.sizes)
+            return Cells(b, weights, sums, self.sizes, plain=a is None)
         own = np.arange(len(sums), dtype=b.indptr.dtype)  # A column for each cell.
         return Cells(csr(sums, own, b.indptr, len(own)), weights, sums, self.sizes, b.indices)
 
@@ -90,14 +83,12 @@ class Layout:
         return Cells(x, a, np.where(a, a * x.data, 0), self.sizes, zeros=weights)
 
     def _values(self, arrays: list[Rows], features: Array | None) -> Cells:
-        b = np.array(dense(arrays[0]), np.float64, order="C")
-        a = (b == b).astype(np.float64)
-        if len(arrays) > 1:
-            weights = dense(as_rows(arrays[1]))
-            a = np.where((a > 0) & (weights == weights), weights, np.float64(0))
+        x, weights = dense(arrays[0]), dense(as_rows(arrays[1])) if len(arrays) > 1 else None
         if self.feature_weights is not None:
-            a *= self.feature_weights if features is None else self.feature_weights[features, None]
-        b = np.where(a > 0, b, 0)
-        if len(arrays) > 1 or self.feature_weights is not None:
-            b *= np.where(np.isinf(a), 0, a)  # An infinite weight is for the survey to refuse.
+            own = self.feature_weights if features is None else self.feature_weights[features, None]
+            weights = np.broadcast_to(own, x.shape) if weights is None else weights * own
+        if weights is None and not np.isnan(x.max(initial=0)):
+            b = np.ascontiguousarray(x, np.float64)
+            return Cells(b, np.ones(b.shape), b, self.sizes, plain=True)
+        a, b = weighed(x, weights)
         return Cells(b, a, b, self.sizes)

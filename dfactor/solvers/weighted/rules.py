@@ -6,11 +6,12 @@ first mode, inside a task, and the other modes, whose sums take a pass.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from dfactor.ops import grams
+from dfactor.ops import grams, weighing
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import KULLBACK_LEIBLER, Divergence
 from dfactor.solvers.weighted.cells import Cells, Factors
@@ -89,17 +90,35 @@ class ProjectedGradient:
 Rule: TypeAlias = LeastSquares | Multiplicative | ProjectedGradient
 
 
+def warmed(rule: Rule, cells: Cells, factors: Factors, terms: Terms, steps: int) -> Array:
+    """The first factor after so many steps of its own. Least squares needs its sums only once."""
+    w, *others = factors
+    if isinstance(rule, LeastSquares):
+        gram, cross, _ = rule.sums(cells, factors, 0)
+        gram += grams.packed(terms.quadratic)
+        return grams.sweep_each(gram, cross - terms.linear, w, _SWEEPS * steps)
+    losses = partial(first_losses, rule.divergence, cells, others)
+    backtracks = rule.divergence.ceiling < np.inf
+    for _ in range(steps):
+        sums = split_gradient(rule.divergence, cells, (w, *others), 0, with_loss=backtracks)
+        w = rule.step(w, sums, terms, losses)
+    return w
+
+
 def split_gradient(
-    divergence: Divergence, cells: Cells, factors: Factors, mode: int, with_loss: bool
+    divergence: Divergence,
+    cells: Cells,
+    factors: Factors,
+    mode: int,
+    with_loss: bool,
+    y: Array | None = None,
 ) -> Sums:
     """sum phi'' b+ h and sum phi'' (a y + b-) h"""
-    y = cells.predictions(factors)
-    curvature, positive = divergence.curvature(y), np.maximum(cells.b, 0)
-    down = cells.total(curvature * positive, factors, mode)
-    if divergence == KULLBACK_LEIBLER:
-        up = cells.total_weight(factors, mode)
-    else:
-        up = cells.total(curvature * (cells.a * y + (positive - cells.b)), factors, mode)
+    y = cells.predictions(factors) if y is None else y
+    falling, rising = weighing.slopes(cells.a, cells.b, y, divergence.curvature(y))
+    down = cells.total(falling, factors, mode)
+    counts = divergence == KULLBACK_LEIBLER
+    up = cells.total_weight(factors, mode) if counts else cells.total(rising, factors, mode)
     return down, up, row_losses(divergence, cells, factors, mode, y) if with_loss else np.zeros(0)
 
 
@@ -107,10 +126,9 @@ def row_losses(
     divergence: Divergence, cells: Cells, factors: Factors, mode: int, y: Array | None = None
 ) -> Array:
     y = cells.predictions(factors) if y is None else y
-    # A gap's target of 0 would make some losses infinite, and no weight cancels that.
-    losses = divergence.loss(cells.t if cells.whole else np.where(cells.a > 0, cells.t, y), y)
+    losses = divergence.loss(cells.t, y)
     if cells.zeros is None:
-        return cells.margin(cells.a * losses, mode)
+        return cells.margin(losses if cells.plain else cells.a * losses, mode)
     every_y = np.einsum("ij,ij->i", factors[mode], cells.total_weight(factors, mode))
     return np.asarray(cells.margin(cells.a * (losses - y), mode) + every_y)
 
@@ -138,11 +156,18 @@ def backtrack(
         waiting &= promised < -noise
         if not waiting.any():
             break
-        enough = before + penalty + _ARMIJO * promised
-        accepted = waiting & (losses(tried) + terms.value(tried) <= enough)
+        loss = losses(tried) + terms.value(tried)
+        accepted = waiting & (shortfall(loss, before + penalty, gradient, tried - factor) <= 0)
         best[accepted], waiting = tried[accepted], waiting & ~accepted
         length /= 3
     return best
+
+
+def shortfall(loss: Array, before: Array, gradient: Array, step: Array) -> Array:
+    """By how much each row's step misses Armijo's rule."""
+    enough = before + _ARMIJO * np.einsum("ij,ij->i", gradient, step)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(loss - enough)
 
 
 def _with_penalty(factor: Array, sums: Sums, terms: Terms) -> tuple[Array, Array]:

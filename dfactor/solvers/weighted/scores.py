@@ -1,7 +1,6 @@
 """The best row of the first factor for each new row, by Newton's method, one row at a time."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,14 +11,18 @@ from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Terms
-from dfactor.solvers.weighted.rules import Multiplicative, backtrack, first_losses, split_gradient
+from dfactor.solvers.weighted.rules import Multiplicative, shortfall, split_gradient, warmed
 from dfactor.solvers.weighted.solving import FLOOR
 from dfactor.solvers.weighted.tensor import check
 
-_WARM_UP = 5
-_NEWTON_STEPS = 60
+_WARM_UP = 3
+_NEWTON_STEPS = 100
 _SWEEPS = 100
-_TOL = 1e-6
+# From a prediction that has collapsed, Newton's method can only double it at each step.
+_MOST_SHRINKAGE = 1e-3
+_STUCK = 1e-8
+_TOL = {4: 1e-4, 8: 1e-7}
+"""The relative error of a row's scores, by the bytes of the data's type."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
         if problem.divergence == SQUARED:
             found = _least_squares(cells, problem)
         else:
-            found = _newton(cells, problem)
+            found = _newton(cells, problem, _TOL[block.x.dtype.itemsize])
         w[rows] = np.where(cells.has_cells[:, None], found, np.nan)
     return w.astype(block.x.dtype)
 
@@ -59,41 +62,57 @@ def _least_squares(cells: Cells, problem: RowProblem) -> Array:
     return grams.solve_each(gram, rhs)
 
 
-def _newton(cells: Cells, problem: RowProblem) -> Array:
+def _newton(cells: Cells, problem: RowProblem, tol: float) -> Array:
+    """Each look at the cells both judges a row's last step, and gives its next one."""
     divergence, others, terms = problem.divergence, problem.others, problem.terms
     w = _level_start(cells, problem)
     floor = FLOOR * w[:, :1]
     rule = Multiplicative(divergence, floor, divergence.exponent(bool(terms.quadratic.any())))
-    for _ in range(_WARM_UP):
-        losses = partial(first_losses, divergence, cells, others)
-        w = rule.step(w, rule.sums(cells, (w, *others), 0), terms, losses)
-    moving = np.arange(len(w))
+    trial = warmed(rule, cells, (w, *others), terms, _WARM_UP)
+    # Under the exact Hessian, the error after a step is about the square of that step.
+    last_step = tol**0.75 if divergence.convex and divergence.ceiling == np.inf else tol
+    moving, losses, slopes = np.arange(len(w)), np.full(len(w), np.inf), np.zeros(w.shape)
     for _ in range(_NEWTON_STEPS):
-        before = w[moving]
-        w[moving] = after = _newton_step(cells, problem, before, floor[moving])
-        still = np.abs(after - before).max(axis=1) > _TOL * after.max(axis=1)
-        if not still.any():
+        loss, gradient, goal, size = _newton_step(cells, problem, trial, tol)
+        good = shortfall(loss, losses[moving], slopes[moving], trial - w[moving]) <= 0
+        accepted = moving[good]
+        w[accepted], losses[accepted], slopes[accepted] = trial[good], loss[good], gradient[good]
+        now = w[moving]
+        shorter = now + (trial - now) / 3
+        trial = np.where(good[:, None], np.maximum(goal, _MOST_SHRINKAGE * now), shorter)
+        trial = np.maximum(trial, floor[moving])
+        ends = good & (size <= last_step)
+        # A step that is not checked may only move away from a ceiling.
+        w[moving[ends]] = (goal if divergence.ceiling == np.inf else now * (goal > 0))[ends]
+        stuck = ~good & (np.abs(trial - now).max(axis=1) <= _STUCK * now.max(axis=1))
+        if not (still := ~ends & ~stuck).any():
             break
-        moving, cells = moving[still], cells.rows(still)
+        if not still.all():
+            moving, trial, cells = moving[still], trial[still], cells.rows(still)
     return np.where(w > floor, w, 0)
 
 
-def _newton_step(cells: Cells, problem: RowProblem, w: Array, floor: Array) -> Array:
+def _newton_step(cells: Cells, problem: RowProblem, w: Array, tol: float) -> tuple[Array, ...]:
+    """Each row's loss and gradient, and the least point of its quadratic model, and the relative
+    length of the step to there."""
     divergence, terms, factors = problem.divergence, problem.terms, (w, *problem.others)
-    down, up, loss = split_gradient(divergence, cells, factors, 0, with_loss=True)
+    y = cells.predictions(factors)
+    down, up, loss = split_gradient(divergence, cells, factors, 0, with_loss=True, y=y)
     gradient = up - down + w @ terms.quadratic + terms.linear
-    convexity = cells.a * divergence.convexity(cells.t, cells.predictions(factors))
-    hessian = cells.total(convexity, factors, 0, grams.pairs) + grams.packed(terms.quadratic)
-    rhs = np.einsum("irs,is->ir", grams.unpacked(hessian), w) - gradient
+    convexity = divergence.convexity(cells.t, y)
+    hessian = cells.total(
+        convexity if cells.plain else cells.a * convexity, factors, 0, grams.pairs
+    )
+    hessian += grams.packed(terms.quadratic)
     # Without curvature, as in a row of zeros, the gradient alone says that a score is not needed.
-    start = np.where(hessian.any(axis=1, keepdims=True), w, 0)
-    goal = grams.sweep_each(hessian, rhs, start, _SWEEPS, _TOL / 10)
-
-    def trial(length: Array) -> Array:
-        return np.asarray(np.maximum(w + length * (goal - w), floor))
-
-    losses = partial(first_losses, divergence, cells, problem.others)
-    return backtrack(w, trial, gradient, loss, terms, losses)
+    start = w * hessian.any(axis=1, keepdims=True)
+    goal = grams.sweep_each(
+        hessian, grams.times_each(hessian, w) - gradient, start, _SWEEPS, tol / 10
+    )
+    step = goal - w
+    squares = [np.einsum("ij,ij->i", grams.times_each(hessian, own), own) for own in (step, w)]
+    size = np.maximum(np.abs(step).max(axis=1) / w.max(axis=1), np.sqrt(np.abs(divide(*squares))))
+    return loss + terms.value(w), gradient, goal, size * goal.any(axis=1)
 
 
 def _level_start(cells: Cells, problem: RowProblem) -> Array:

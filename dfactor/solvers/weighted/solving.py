@@ -1,27 +1,39 @@
-"""A whole fit: choose the ridge on held-out cells, then descend from each start."""
+"""A whole fit: choose the ridge on held-out cells, then descend from each start.
+
+The search for the ridge and the way to a start take most of the iterations. So on large data they
+get a sample of the rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from dfactor.engine import Block, one_blas_thread
+from dfactor.engine import Block, Run, one_blas_thread
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
 from dfactor.ops.grams import packed_size
 from dfactor.solvers.loop import Stop, iterate
-from dfactor.solvers.weighted.descent import Held, Point, Setting, descend
+from dfactor.solvers.weighted.descent import LIFT, Held, Point, Setting, descend
 from dfactor.solvers.weighted.penalty import Penalty, Terms
 from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, ProjectedGradient, Rule
+from dfactor.solvers.weighted.sample import sampled
 from dfactor.solvers.weighted.tensor import Tensor
 
 FLOOR = 1e-12
 """The least entry of a factor, as a share of the centre, under the rules that need y > 0."""
+Start: TypeAlias = tuple[Array, ...] | None
+
+# On a sample the ridge must also steady the other factors, and too much of it does more harm than
+# too little.
+_MORE_ROWS = 0.7
 _TRIALS = 20
 _LEAST_SQUARES_TRIAL = 15
 _MULTIPLICATIVE_TRIAL = 30
+_SQUARED_START, _START_RIDGE = 15, 0.03
+_SAMPLE_TOL, _SAMPLE_ITERATIONS = 1e-3, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +53,7 @@ class Problem:
     max_iter: int = 200
     restarts: int = 1
     seed: int = 0
-    start: tuple[Array, ...] | None = None
+    start: Start = None
     """The factors after the first, whose own start may ride with the blocks."""
 
 
@@ -53,8 +65,6 @@ class Solution:
     losses: list[float]
     """With the penalties, after each iteration."""
     converged: bool
-    trials: dict[float, float]
-    """The held-out sum of a (t - y)^2 for each ridge that was tried."""
 
     @property
     def ridge(self) -> float:
@@ -84,35 +94,74 @@ class Solution:
 def solve(tensor: Tensor, problem: Problem) -> Solution:
     if problem.solver == "als" and tensor.divergence != SQUARED:
         raise ValueError("Least squares can minimise only loss='frobenius'. Use solver='auto'")
-    with one_blas_thread():
-        trials = _tune(tensor, problem) if problem.ridge == "auto" else {}
-        ridge = (
-            problem.ridge
-            if problem.ridge != "auto"
-            else min(reversed(trials), key=trials.__getitem__)
-        )
-        penalty, found = _in_units(tensor, problem, ridge), []
-        accelerate = problem.solver == "auto"
-        stop = Stop(problem.tol, problem.max_iter, patience=5 if accelerate else 1)
-        scale = tensor.weight * tensor.mean**2 * tensor.divergence.curvature(tensor.mean)
+    with one_blas_thread(), Run(tensor.data.run.method) as run:
+        small, ridge, found = None, problem.ridge, []
+        seeks_start = problem.solver == "auto" and problem.start is None
+        if (seeks_start or ridge == "auto") and not tensor.layout.trailing:
+            small = sampled(tensor, problem.components, problem.seed, run)
+        # The ridge has to outweigh the noise's largest singular value, and grows in proportion.
+        growth = _noise_edge(tensor) / _noise_edge(small or tensor)
+        if ridge == "auto":
+            ridge = _tuned(small or tensor, problem) * (growth * _MORE_ROWS if small else 1)
         for restart in range(problem.restarts):
-            setting = replace(_setting(tensor, problem, penalty), seed=problem.seed + restart)
-            steps = descend(tensor, setting, penalty, accelerate=accelerate, start=problem.start)
-            steps = _while_moving(steps, problem.change_tol)
-            found.append(iterate(steps, replace(stop, noise=1e-13 * scale), tensor.data.report))
-    best = min(found, key=lambda outcome: outcome.losses[-1])
-    return Solution(tensor, best.model, penalty, best.losses, best.converged, trials)
+            own = replace(problem, seed=problem.seed + restart)
+            if seeks_start:
+                own = replace(own, start=_start(small or tensor, own, ridge / growth, bool(small)))
+            found.append(_descend(tensor, own, ridge))
+    return min(found, key=lambda solution: solution.losses[-1])
 
 
-def _tune(tensor: Tensor, problem: Problem) -> dict[float, float]:
-    """Lower the ridge from above the noise's largest singular value, until it fails twice."""
-    order, rank = len(tensor.shape), problem.components
+def _descend(tensor: Tensor, problem: Problem, ridge: float) -> Solution:
+    penalty, accelerate = _in_units(tensor, problem, ridge), problem.solver == "auto"
+    setting = _setting(tensor, problem, penalty)
+    scale = tensor.weight * tensor.mean**2 * tensor.divergence.curvature(tensor.mean)
+    stop = Stop(problem.tol, problem.max_iter, 1e-13 * scale, patience=5 if accelerate else 1)
+    steps = descend(tensor, setting, penalty, accelerate=accelerate, start=problem.start)
+    found = iterate(_while_moving(steps, problem.change_tol), stop, tensor.data.report)
+    return Solution(tensor, found.model, penalty, found.losses, found.converged)
+
+
+def _start(tensor: Tensor, problem: Problem, ridge: float, is_sample: bool) -> Start:
+    """Least squares leaves a random start in far fewer iterations than the rules that multiply."""
+    divergence = tensor.divergence
+    if divergence != SQUARED and divergence.ceiling == np.inf and not tensor.layout.sparse_zeros:
+        squared, in_units = replace(tensor, divergence=SQUARED), divergence.curvature(tensor.mean)
+        first = replace(problem, tol=_SAMPLE_TOL, max_iter=_SQUARED_START)
+        if tensor.data.fits(_size_of_sums(squared, problem)):
+            # Some ridge keeps a component from dying in the first steps.
+            gentle = max(
+                ridge / in_units, _START_RIDGE * _flattening_ridge(squared, problem.components)
+            )
+            others = _others(_descend(squared, replace(first, centred=True), gentle))
+            # A zero would stay zero for ever.
+            problem = replace(problem, start=tuple(own + LIFT * own.mean() for own in others))
+    if not is_sample:
+        return problem.start
+    rough = replace(problem, tol=_SAMPLE_TOL, max_iter=_SAMPLE_ITERATIONS)
+    return _others(_descend(tensor, rough, ridge)) if divergence.ceiling == np.inf else None
+
+
+def _others(found: Solution) -> tuple[Array, ...]:
+    return tuple(found.others(fill=found.centre))
+
+
+def _noise_edge(tensor: Tensor) -> float:
+    return float(np.sqrt(tensor.weight_squares) * sum(size**-0.5 for size in tensor.shape))
+
+
+def _flattening_ridge(tensor: Tensor, rank: int) -> float:
+    """Twice the largest singular value that the targets would have if they were all noise."""
     spread = np.sqrt(max(tensor.energy / tensor.weight - (tensor.total / tensor.weight) ** 2, 0))
-    ridge = 2 * spread * np.sqrt(tensor.weight_squares) * sum(n**-0.5 for n in tensor.shape)
     # These are 1 for a matrix under the squared loss, and free the others of the data's units.
-    ridge *= tensor.divergence.curvature(tensor.mean) * tensor.centre(rank) ** (order - 2)
+    unit = tensor.divergence.curvature(tensor.mean) * tensor.centre(rank) ** (len(tensor.shape) - 2)
+    return float(2 * spread * _noise_edge(tensor) * unit)
+
+
+def _tuned(tensor: Tensor, problem: Problem) -> float:
+    """Lower the ridge from where it flattens noise, until it fails twice."""
+    order, ridge = len(tensor.shape), _flattening_ridge(tensor, problem.components)
     squared = tensor.divergence == SQUARED
-    problem = replace(problem, solver="auto")
+    problem = replace(problem, solver="auto", start=None)
     stop = Stop(0, _LEAST_SQUARES_TRIAL if squared else _MULTIPLICATIVE_TRIAL)
     scores: list[float] = []
     # Other losses are far from their curvature at the mean, so they search a wider range.
@@ -128,7 +177,7 @@ def _tune(tensor: Tensor, problem: Problem) -> dict[float, float]:
         # While the ridge flattens every component the scores barely differ, and may rise.
         if len(scores) > 2 and min(scores[-2:]) > min(scores) and _has_moved(scores):
             break
-    return dict(zip(ridges, scores, strict=False))
+    return ridges[len(scores) - 1 - int(np.argmin(scores[::-1]))]
 
 
 def _has_moved(scores: list[float]) -> bool:
@@ -145,13 +194,24 @@ def _setting(tensor: Tensor, problem: Problem, penalty: Penalty) -> Setting:
         rule = Multiplicative(divergence, FLOOR * centre, divergence.exponent(penalty.active))
     else:
         rule = LeastSquares()
-    depth = rank + (packed_size(rank) if isinstance(rule, LeastSquares) else rank)
-    width = max(layout.sizes) if layout.listed else prod(layout.sizes)
-    tensor.data.require(8 * depth * width, "the sums for one factor", "Ask for fewer components")
+    tensor.data.require(
+        _size_of_sums(tensor, problem), "the sums for one factor", "Ask for fewer components"
+    )
     # Entries reach 1.5 times their scale, and no prediction may start at the ceiling.
     scale = min(centre, (divergence.ceiling / rank) ** (1 / len(tensor.shape)) / 1.51)
-    layout = replace(layout, depth=depth)
-    return Setting(layout, divergence, rule, rank, scale, problem.seed)
+    layout = replace(layout, depth=_depth(tensor, problem))
+    fits_first = problem.solver == "auto" and problem.start is not None and not layout.trailing
+    return Setting(layout, divergence, rule, rank, scale, problem.seed, fits_first=fits_first)
+
+
+def _depth(tensor: Tensor, problem: Problem) -> int:
+    rank, by_grams = problem.components, problem.solver in ("auto", "als")
+    return rank + (packed_size(rank) if by_grams and tensor.divergence == SQUARED else rank)
+
+
+def _size_of_sums(tensor: Tensor, problem: Problem) -> int:
+    sizes = tensor.layout.sizes
+    return 8 * _depth(tensor, problem) * (max(sizes) if tensor.layout.listed else prod(sizes))
 
 
 def _in_units(tensor: Tensor, problem: Problem, ridge: float) -> Penalty:
