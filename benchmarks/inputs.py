@@ -23,7 +23,7 @@ def made_once(name, write):
 
 
 def about(size, multiple=1):
-    """Within a fifth of `size`, by the seed: a new seed then tries shapes that nothing was tuned to."""
+    """Within a fifth of `size`, by the seed: a new seed then tries untuned shapes."""
     return multiple * round(size * np.random.default_rng([SEED, size]).uniform(0.8, 1.2) / multiple)
 
 

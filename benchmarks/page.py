@@ -5,21 +5,21 @@ from benchmarks.targets import findings, first
 
 _HEAD = """# Benchmarks
 
-`make bench` runs every case and writes this page, in about an hour. `make bench ARGS="'nmf-*'"` runs
-some cases again, and `ARGS=--list` names them.
+`make bench` runs every case and writes this page. `make bench ARGS="'nmf-*'"` runs some cases
+again, and `ARGS=--list` names them.
 
 {machine}
-- **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`). In the
-  tables that have a row for each case, the seed also moves the shapes.
-- **Warm** is the median of the calls after the first, over at least 2 s; a call of over 10 s runs once.
+- **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`).
+  In the tables that have a row for each case, the seed also moves the shapes.
+- **Warm** is the median of the calls after the first, over 2 s or more; one over 10 s runs once.
   Each contestant has a process of its own, and its default accuracy.
 - **First call** includes lazy imports and loading compiled code. **Peak** is the most that any one
   process grew in that call. For dfactor about 45 MB of that is code.
 - Tables with a row for each case give warm times: the best of up to three rounds, in which the
   contestants take turns in one process. Where two metrics stand, the first is dfactor's.
 - A **floor** does only what cannot be avoided, such as decoding the store or one matrix product.
-- A ratio counts only at equal quality: every variance within 0.001, or an error within 1.0005 times the
-  peer's. Lower is better in every metric.
+- A ratio counts only at equal quality: every variance within 0.001, or an error within
+  1.0005 times the peer's. Lower is better in every metric.
 """
 
 
@@ -56,8 +56,8 @@ def _misses(sections, results):
             f"{section.title}: {case.title}" if section.brief else case.title,
             own.wanted,
             own.measured,
+            case.limit,
         ]
-        + [case.limit]
         for own, section, case in missed
     ]
     count = f"{len(judged) - len(missed)} of {len(judged)} targets are met."
@@ -75,8 +75,15 @@ def _full(case, results):
             continue
         relative = f"{found['warm'] / ours:.1f}x" if ours else ""
         rows.append(
-            [name, _time(found["warm"]), relative, _time(found["first"]), _score(found)]
-            + [str(found["passes"] or ""), f"{found['peak'] / 1e6:.0f}"]
+            [
+                name,
+                _time(found["warm"]),
+                relative,
+                _time(found["first"]),
+                _score(found),
+                str(found["passes"] or ""),
+                f"{found['peak'] / 1000000.0:.0f}",
+            ]
         )
     header = ["", "warm", "relative", "first call", case.metric, "passes", "peak, MB"]
     targets = "; ".join(f"{own.wanted}: {_measured(own)}" for own in findings(case, results))

@@ -4,6 +4,7 @@ FROM python:3.13-slim
 COPY . /src
 RUN pip install --no-cache-dir "/src[s3,omics,netcdf,plot]" \
     && rm -r /src \
+    && dfactor compile \
     && useradd --uid 1000 --create-home dfactor
 
 # The root file system may be read-only, and the user may be another.

@@ -79,7 +79,7 @@ FORMATS = {
 
 def read(path):
     data = dfactor.open(path)
-    return getattr(data, "X", data).compute()
+    return getattr(data, "X", data).persist()
 
 
 def as_zarr(data, target):
@@ -132,7 +132,8 @@ SECTIONS = [
     Section(
         "Files",
         CASES,
-        f"{ROWS:,} x {COLUMNS}, or {CELLS:,} cells x {GENES:,} genes. To read is to open and compute. "
+        f"{ROWS:,} x {COLUMNS}, or {CELLS:,} cells x {GENES:,} genes. "
+        "To read is to open and persist. "
         "The peer, named after the\nformat, loads the whole file; dfactor streams it.",
         brief=True,
     )

@@ -113,7 +113,8 @@ SECTIONS = [
     Section(
         "Saving and loading",
         STORED,
-        f"Models of {COLUMNS} features. A model is a Zarr store with checksums, which xarray opens. "
+        f"Models of {COLUMNS} features. A model is a Zarr store with "
+        "checksums, which xarray opens. "
         "joblib's pickles of\nthe scikit-learn models are quicker, but loading one runs code.",
         brief=True,
     ),

@@ -133,7 +133,8 @@ SECTIONS = [
     Section(
         "Out of core, and on workers",
         CASES,
-        "The 5 GB store is within the page cache. The 30 GB one is that store six times over, and is\n"
+        "The 5 GB store is within the page cache. The 30 GB one is "
+        "that store six times over, and is\n"
         "not; `make bench ARGS=store-30gb` runs it.",
     )
 ]

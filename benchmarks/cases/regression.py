@@ -47,6 +47,7 @@ CASE = Case(
     "held-out relative error",
     lambda data, model: relative_error(model.predict(data.new_x), data.new_y),
     (Faster(2, ("ikpls",)), Accurate(1.0005, "ikpls")),
-    limit="X'Y, which its table shows as the floor. PLS is another model, with signs and an intercept",
+    limit="X'Y, which its table shows as the floor. PLS is another "
+    "model, with signs and an intercept",
 )
 SECTIONS = [Section("Regression", [CASE])]

@@ -81,10 +81,14 @@ def estimate(results):
             f"{total:.0f} s for {method.upper()} ({one['passes']} x {rate / 1e9:.2f} GB/s a core)"
         )
     return (
-        f"{text}\n\n**An estimate, not a measurement:** a fit takes {1000 * chunk:.2f} ms for each chunk, once, "
-        f"and in each pass {1000 * partition:.1f} ms for each\npartition, plus the bytes over the rate of all "
-        "cores. So 1 TB of 500 features, in 25,000 chunks and 1,000 partitions,\non 100 workers of one core "
-        f"would take about {' and '.join(words)},\nif the storage keeps up. At 10 GB/s, each pass that the "
+        f"{text}\n\n**An estimate, not a measurement:** a fit takes "
+        f"{1000 * chunk:.2f} ms for each chunk, once, "
+        f"and in each pass {1000 * partition:.1f} ms for "
+        "each\npartition, plus the bytes over the rate of all "
+        "cores. So 1 TB of 500 features, in 25,000 chunks and 1,000 "
+        "partitions,\non 100 workers of one core "
+        f"would take about {' and '.join(words)},\nif the storage "
+        "keeps up. At 10 GB/s, each pass that the "
         "cache does not hold takes 100 s."
     )
 

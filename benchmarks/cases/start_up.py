@@ -70,7 +70,8 @@ SECTIONS = [
     Section(
         "A new process",
         CASES,
-        "From starting Python to its exit, on 1,000 x 50. Numba compiles each loop when it is first used, "
+        "From starting Python to its exit, on 1,000 x 50. Numba "
+        "compiles each loop when it is first used, "
         "and keeps it\non disk. A worker pays the same as the client, once.",
         brief=True,
     )

@@ -1,11 +1,13 @@
 """The ``dfactor`` command. A subcommand is imported only when it is run."""
 
+import atexit
+import gc
 import os
-from importlib import import_module
 from typing import Any
 
 import click
 
+from dfactor.importing import import_module
 from dfactor.version import VERSION
 
 # Each is the function of that name in the module of that name.
@@ -21,6 +23,7 @@ _COMMANDS = {
     "uncouple": "Turn ratings into cells, comparisons and distributions.",
     "backtest": "Compare forecasts with what then happened.",
     "forecast": "Run a scheduled forecast job.",
+    "compile": "Compile ahead of the first fit, for an image or a shared install.",
 }
 
 
@@ -56,3 +59,5 @@ class _Commands(click.Group):
 @click.version_option(VERSION)
 def main() -> None:
     """Factorize matrices and tensors too big for memory."""
+    # Python's last search for garbage would take a fifth as long as a small fit's whole run.
+    atexit.register(gc.freeze)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import anndata as ad
 import dask.array as da
@@ -18,6 +17,7 @@ from dfactor.data.regroup import row_pieces, well_chunked
 from dfactor.engine.plan import holds_sparse
 from dfactor.ops.arrays import Array, Rows
 from dfactor.store import Location
+from dfactor.store.writing import QUICK
 
 Elements = dict[tuple[str, str], Any]
 """Values by their group and key, such as ``("obsm", "X_pca")``."""
@@ -38,7 +38,7 @@ def add_to_zarr(place: Location, elements: Elements) -> None:
     """Everything is written beside the store first, and only then moved into it."""
     root = zarr.open_group(place.store(), mode="r")
     version = root.metadata.zarr_format
-    stage = place.sibling(f"{uuid4().hex[:8]}.partial")
+    stage = place.staging()
     groups = {
         group: {k: v for (g, k), v in elements.items() if g == group} for group, _ in elements
     }
@@ -115,6 +115,7 @@ def _write_matrix(parent: zarr.Group, key: str, values: Any) -> None:
     elif isinstance(values, da.Array | np.ndarray) and values.size and values.dtype.kind in "biuf":
         lazy = well_chunked(values)
         layout = {"shape": lazy.shape, "dtype": lazy.dtype, "chunks": lazy.chunksize}
+        layout["compressors"] = [QUICK]
         array = parent.create_array(key, attributes=_encoding("array", "0.2.0"), **layout)
         da.store(lazy, array, lock=False)  # type: ignore[arg-type]
     else:
@@ -128,7 +129,9 @@ def _write_csr(
     group = parent.create_group(key, attributes=attributes)
     index_type = np.int32 if shape[1] < 2**31 else np.int64
     data, indices = (
-        group.create_array(name, shape=(0,), dtype=own, chunks=(_CHUNK_ENTRIES,))
+        group.create_array(
+            name, shape=(0,), dtype=own, chunks=(_CHUNK_ENTRIES,), compressors=[QUICK]
+        )
         for name, own in (("data", dtype), ("indices", index_type))
     )
     lengths: list[Array] = [np.zeros(1, np.int64)]

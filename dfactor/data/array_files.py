@@ -93,7 +93,8 @@ def open_parquet(place: Location, labels: Sequence[str] | None) -> xr.DataArray:
         raise ValueError(f"{place} has no rows")
     widths = even(len(data), chunk_bytes() / dtype.itemsize / max(heights))
     bands = [columns[i : i + widths[0]] for i in range(0, len(data), widths[0])]
-    calls = [(_read_group, file, i, band, dtype) for file, i, _ in groups for band in bands]
+    alone = len(groups) * len(bands) == 1
+    calls = [(_read_group, file, i, band, dtype, alone) for file, i, _ in groups for band in bands]
     values = from_calls(calls, (heights, widths), np.empty((0, 0), dtype), place)
     about = pd.concat([_read_labels(file, described) for file in files], ignore_index=True)
     return labelled_table(values, [about[name] for name in described], columns)
@@ -127,12 +128,15 @@ def _read_labels(place: Location, names: list[str]) -> pd.DataFrame:
         )
 
 
-def _read_group(place: Location, group: int, names: list[str], dtype: np.dtype[Any]) -> Array:
+def _read_group(
+    place: Location, group: int, names: list[str], dtype: np.dtype[Any], alone: bool
+) -> Array:
+    """Only a chunk that is `alone` may take every core."""
     with place.fs.open(place.path, "rb") as file:
-        table = pq.ParquetFile(file).read_row_group(group, names, use_threads=False)
+        table = pq.ParquetFile(file).read_row_group(group, names, use_threads=alone)
     if lost := set(names) - set(table.column_names):
         raise ValueError(f"{place} lacks the column {min(lost)!r}, which the files before it have")
     out, kind = np.empty((len(names), table.num_rows), dtype), pa.from_numpy_dtype(dtype)
     for row, name in zip(out, names, strict=True):
         row[:] = table[name].cast(kind, safe=False).to_numpy()
-    return np.ascontiguousarray(out.T)
+    return out.T

@@ -14,7 +14,7 @@ from dfactor.data.zarr_chunks import sources_of
 from dfactor.data.zarr_stores import with_zeros_restored
 from dfactor.engine.plan import holds_sparse
 from dfactor.store import Location, PathLike, check_target
-from dfactor.store.writing import MARK, staged, to_zarr
+from dfactor.store.writing import MARK, QUICK, staged, to_zarr
 
 _MARKED = {MARK: {"kind": "data"}}
 
@@ -62,7 +62,8 @@ def convert(
     first = named_dims(data, dim) if dim else ()
     variables = {key: _stored(variable, first) for key, variable in data.data_vars.items()}
     with staged(target, overwrite=overwrite, inputs=sources_of(*data.values())) as stage:
-        to_zarr(data.assign(variables).assign_attrs(_MARKED), stage)
+        encoding = {key: {"compressors": [QUICK]} for key, own in variables.items() if own.chunks}
+        to_zarr(data.assign(variables).assign_attrs(_MARKED), stage, encoding)
 
 
 def _convert_anndata(adata: Any, dim: Dims, target: PathLike, overwrite: bool) -> None:

@@ -1,13 +1,11 @@
 """Results and tables as CSV, TSV or Parquet, written a piece at a time."""
 
-import os
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from itertools import chain, pairwise
 from math import prod
 from pathlib import PurePosixPath
 from typing import Any
-from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -59,7 +57,7 @@ def export(
     first = next(frames, None)
     if first is None:
         raise ValueError("There is no table to export")
-    with _staged_file(target, overwrite=overwrite) as stage:
+    with target.replaced(partial(target.refuse_existing, overwrite)) as stage:
         if (suffix := _suffix(target)) in _SEPARATORS:
             compression = infer_compression(target.path)
             _write_text(chain([first], frames), stage, _SEPARATORS[suffix], compression)
@@ -78,32 +76,8 @@ def check_table_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str]
     if not is_table(path):
         raise ValueError(f"{target} must end in .csv, .tsv or .parquet")
     target.refuse_overlap(inputs)
-    _check_free(target, overwrite)
+    target.refuse_existing(overwrite)
     return target
-
-
-@contextmanager
-def _staged_file(target: Location, *, overwrite: bool) -> Iterator[Location]:
-    """A hidden file to write, which takes the target's name once the block succeeds."""
-    stage = target.sibling(f"{uuid4().hex[:8]}.partial")
-    if target.local:
-        target.fs.makedirs(str(PurePosixPath(target.path).parent), exist_ok=True)
-    try:
-        with target.writing():
-            yield stage
-        _check_free(target, overwrite)  # Another writer may have come first.
-        (os.replace if target.local else target.fs.mv)(stage.path, target.path)
-    finally:
-        stage.remove()
-
-
-def _check_free(target: Location, overwrite: bool) -> None:
-    if target.exists() and target.fs.isdir(target.path):
-        raise FileExistsError(f"{target} is a folder, so it is not replaced")
-    if target.exists() and not overwrite:
-        raise FileExistsError(
-            f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
-        )
 
 
 def _suffix(place: Location) -> str:
@@ -218,9 +192,17 @@ def _write_text(
             for i, dtype in enumerate(frame.dtypes):
                 if dtype.kind not in "biufcmM":
                     frame.isetitem(i, _guarded(frame.iloc[:, i]))
+                elif dtype in (np.float32, np.float64):
+                    frame.isetitem(i, _digits(frame.iloc[:, i]))
             header = not number and _guarded(frame.columns.to_series()).tolist()
             # With this line end, a field that holds either kind of line break is quoted.
             frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\r\n")
+
+
+def _digits(numbers: pd.Series) -> pd.Series:
+    """Arrow finds the shortest digits several times as fast as pandas."""
+    text = pa.array(numbers).cast(pa.string()).to_numpy(zero_copy_only=False)
+    return pd.Series(text, numbers.index, object)
 
 
 def _guarded(cells: pd.Series) -> pd.Series:

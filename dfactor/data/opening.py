@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import zarr
 
 from dfactor.data.annotated import is_anndata
+from dfactor.data.zarr_chunks import with_direct_readers
 from dfactor.data.zarr_stores import open_zarr
 from dfactor.store import Location
 
@@ -66,7 +67,7 @@ def open(
             raise ValueError(f"{place} is {kind} data, for which {option}= has no meaning")
     # Each reader is imported here: some are slow to load, and some need an extra.
     if kind == "Zarr":
-        return open_zarr(place, name)
+        return with_direct_readers(open_zarr(place, name))
     if kind in ("AnnData", "10x"):
         _require("omics", "anndata", place)
         from dfactor.data import anndata_files, tenx

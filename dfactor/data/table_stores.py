@@ -1,6 +1,5 @@
 """Writes tables to Zarr a piece at a time, as an array for each column along ``record``."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import zarr
 
 from dfactor.data.containers import is_dask_frame
 from dfactor.store import Location, PathLike, storable
-from dfactor.store.writing import MARK, staged
+from dfactor.store.writing import MARK, consolidating, staged
 
 _RECORD = "record"
 _CHUNK = 2**18
@@ -30,8 +29,7 @@ def write_tables(
             _append(_pieces(table), stage, name)
         store = stage.store(read_only=False)
         zarr.open_group(store).attrs[MARK] = {"kind": "table"}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata")
+        with consolidating():
             zarr.consolidate_metadata(store)
 
 

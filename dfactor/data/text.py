@@ -9,9 +9,9 @@ import gzip
 import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import islice
 from typing import Any, TextIO
 
 import numpy as np
@@ -21,12 +21,12 @@ import pyarrow.compute as pc
 from fsspec.utils import infer_compression
 
 from dfactor.data.matching import some
-from dfactor.data.text_layout import GUARD, MISSING, Layout, Record, find_layout, records
+from dfactor.data.text_layout import GUARD, MISSING, Layout, Record, find_layout
+from dfactor.data.text_rows import split_rows
 from dfactor.ops.arrays import Array
 from dfactor.store import Location, PathLike
 
 _SAMPLE_LINES, _FEWEST_LINES, _SAMPLE_CHARACTERS = 1000, 20, 2**18
-_PIECE_CELLS = 2**16
 
 
 @dataclass(frozen=True)
@@ -39,26 +39,29 @@ class Piece:
     """An Arrow array of every field, row after row."""
 
     def text(self, column: int) -> Array:
-        cells = pc.replace_substring_regex(self._take([column]), GUARD, r"\1")
+        cells = pc.replace_substring_regex(
+            pc.utf8_trim_whitespace(self._take([column])), GUARD, r"\1"
+        )
         return np.asarray(cells.to_numpy(zero_copy_only=False))
 
     def numbers(self, columns: Sequence[int], *, integers: bool = False) -> Array:
         """(rows, columns) of float64, or with `integers` of int64 if every cell is one."""
         layout, given = self.table.layout, self._take(columns)
-        cells = pc.if_else(pc.is_in(given, pa.array(list(MISSING))), None, given)
-        plain = layout.decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py()
-        cells = cells if layout.decimal == "." else pc.replace_substring(cells, ",", ".")
-        for kind in [pa.int64()] * integers + [pa.float64()] if plain else []:
-            try:
-                values = cells.cast(kind).to_numpy(zero_copy_only=False)
-            except pa.ArrowInvalid:
-                continue
-            return np.asarray(values).reshape(-1, len(columns))
-        return self._untidy_numbers(given.to_pylist(), columns)
+        values = _cast(given, integers) if layout.decimal == "." else None
+        if values is None:
+            given = pc.utf8_trim_whitespace(given)
+            cells = pc.if_else(pc.is_in(given, pa.array(list(MISSING))), None, given)
+            if layout.decimal == ".":
+                values = _cast(cells, integers)
+            elif not pc.any(pc.match_substring(cells, ".")).as_py():
+                values = _cast(pc.replace_substring(cells, ",", "."), integers)
+        if values is None:
+            return self._untidy_numbers(given.to_pylist(), columns)
+        return values.reshape(-1, len(columns))
 
     def _take(self, columns: Sequence[int]) -> Any:
         starts = np.arange(len(self.lines)) * len(self.table.layout.columns)
-        return pc.utf8_trim_whitespace(self.cells.take(np.add.outer(starts, columns).ravel()))
+        return self.cells.take(np.add.outer(starts, columns).ravel())
 
     def _untidy_numbers(self, cells: list[str], columns: Sequence[int]) -> Array:
         layout, values = self.table.layout, np.full(len(cells), np.nan)
@@ -126,16 +129,15 @@ class Table:
 
     def raw_pieces(self, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
         """The rows of data from `start` to `stop`."""
-        layout, width = self.layout, len(self.layout.columns)
+        seen = 0
         with reading(self.place) as file:
-            rows = dropwhile(
-                lambda row: row[0] < layout.first_line, records(file, layout.separator)
-            )
-            wanted = islice(rows, start, stop)
-            while batch := list(islice(wanted, max(_PIECE_CELLS // width, 1))):
-                fields = (row[1] if len(row[1]) == width else self._fitted(row) for row in batch)
-                cells = pa.array(list(chain.from_iterable(fields)), pa.string())
-                yield Piece(self, [line for line, _ in batch], cells)
+            for lines, cells in split_rows(file, self.layout, self._fitted):
+                first, width = max(start - seen, 0), len(self.layout.columns)
+                if wanted := lines[first : None if stop is None else stop - seen]:
+                    yield Piece(self, wanted, cells.slice(first * width, len(wanted) * width))
+                seen += len(lines)
+                if stop is not None and seen >= stop:
+                    return
 
     def position(self, name: str) -> int:
         if (count := self.names.count(name)) != 1:
@@ -199,6 +201,13 @@ def reading(place: Location) -> Iterator[TextIO]:
         raise ValueError(f"{place} is not UTF-8 text. Save it as 'CSV UTF-8'") from None
     except (EOFError, zlib.error, csv.Error, gzip.BadGzipFile) as error:
         raise ValueError(f"{place} is damaged: {error}") from None
+
+
+def _cast(cells: Any, integers: bool) -> Array | None:
+    for kind in [pa.int64()] * integers + [pa.float64()]:
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(cells.cast(kind).to_numpy(zero_copy_only=False))
+    return None
 
 
 def _other_mark(cell: str, decimal: str) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import dask.array as da
 import numcodecs
 import numpy as np
+import xarray as xr
 import zarr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from numcodecs.checksum32 import CRC32C
@@ -132,6 +133,12 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
             layers[name] = MaterializedLayer({name: reader})
     graph = HighLevelGraph(layers, graph.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
+
+
+def with_direct_readers(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
+    if isinstance(data, xr.Dataset):
+        return data.assign({name: with_direct_readers(own) for name, own in data.items()})
+    return data.copy(deep=False, data=read_directly(data.data)[0]) if data.chunks else data
 
 
 def sources_of(*arrays: Any) -> list[str]:

@@ -11,6 +11,7 @@ from dfactor.engine.cluster import other_version
 from dfactor.engine.recipes import Recipe
 from dfactor.engine.spill import Spilled, fetch, hold
 from dfactor.engine.threads import one_blas_thread
+from dfactor.engine.tokens import Unique
 from dfactor.version import VERSION
 
 Step: TypeAlias = Callable[[Block], Block]
@@ -26,7 +27,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Pass:
+class Pass(Unique):
     """Everything that is the same for each task of a pass."""
 
     kernel: Callable[..., Any]

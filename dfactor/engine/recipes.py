@@ -23,6 +23,7 @@ from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
 from dfactor.engine.plan import is_lazy
 from dfactor.engine.spill import fetch
+from dfactor.engine.tokens import Unique
 from dfactor.ops.arrays import Rows, as_rows, join, row_range
 
 DEALT = "records-deal"
@@ -45,7 +46,7 @@ class Stripe:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Unique):
     start: int
     parts: tuple[Any, ...]
     """For each input array: its rows, or a list of the stripes that hold them."""

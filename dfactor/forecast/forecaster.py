@@ -16,7 +16,8 @@ from dfactor.forecast.flows import LOCATION, Flows, joined
 from dfactor.forecast.history import History, Timeline
 from dfactor.forecast.inputs import Inputs
 from dfactor.forecast.patterns import SLOT, WEEKDAY, describe, pattern_axes
-from dfactor.models.base import Estimator, Fitted
+from dfactor.models.base import Estimator
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array
 from dfactor.ops.profiles import roll, weekly_profile

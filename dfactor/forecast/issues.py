@@ -18,7 +18,7 @@ from dfactor.forecast.flows import LOCATION, TIME
 from dfactor.forecast.forecaster import BANDS
 from dfactor.ops.arrays import Array
 from dfactor.store import Location, kind_of
-from dfactor.store.writing import MARK, ROOT
+from dfactor.store.writing import MARK, ROOT, consolidating
 
 ISSUE, LEAD = "issue_time", "lead"
 
@@ -63,8 +63,7 @@ class Issues:
             raise ValueError(f"The locations are not labelled like those at {self.place}")
         every = known.append(labels[~labels.isin(known)])
         self.guard()
-        with self.place.writing(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata")
+        with self.place.writing(), consolidating():
             warnings.filterwarnings("ignore", r"Object at .*\.partial")  # Left by a killed run.
             store = self.place.store(read_only=False)
             if old is None:

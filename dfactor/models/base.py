@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, Self
@@ -16,12 +16,13 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from dfactor.data.containers import Dims, as_matrix, without_component_dim
 from dfactor.data.joining import as_joined
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, joined, label
+from dfactor.data.labels import COMPONENT, FEATURE, Axis, joined, label
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
 from dfactor.data.selection import renamed
 from dfactor.engine import CellError, Run
 from dfactor.engine.expand import expand
+from dfactor.models.learned import Fitted, Learned
 from dfactor.models.parameters import check_parameters
 from dfactor.models.preprocess import Prepared, Preprocess, Recipe
 from dfactor.models.top_features import top_features
@@ -33,45 +34,6 @@ from dfactor.store import PathLike, storable
 # A saved model holds the features before and after preprocessing, under dims that must differ.
 _RAW = "raw_"
 _RAW_FEATURE = _RAW + FEATURE
-
-
-@dataclass
-class Learned:
-    """All that a fit leaves on an estimator, and all that `save` writes."""
-
-    values: SimpleNamespace
-    """Plain arrays and JSON values, by attribute name."""
-    axes: dict[str, Axis] = field(default_factory=dict)
-    """The labels of those dims that have any."""
-    sources: tuple[str, ...] = ()
-
-    @property
-    def container(self) -> Container:
-        return next((axis.container for axis in self.axes.values()), "array")
-
-    def axes_of(self, value: Array, dims: tuple[str, ...]) -> list[Axis]:
-        sized = zip(dims, value.shape, strict=True)
-        return [self.axes.get(dim) or Axis.plain(dim, size) for dim, size in sized]
-
-
-class Fitted:
-    """Declares a fitted attribute and its dims. It is saved with the model, and comes back
-    labelled if the input was. One whose name does not end in ``_`` is for the model's own use."""
-
-    def __init__(self, *dims: str) -> None:
-        self.dims = dims
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, estimator: "Estimator | None", owner: type) -> Any:
-        if estimator is None:
-            return self
-        learned = estimator.learned
-        value = getattr(learned.values, self.name)
-        if value is None or not self.dims:
-            return value
-        return label(value, learned.axes_of(value, self.dims), learned.container)
 
 
 def _read(X: Any, dim: Dims, features: Axis | None = None) -> Matrix:

@@ -27,7 +27,8 @@ from dfactor.data.label_json import from_json, require_json, to_json
 from dfactor.data.labels import FEATURE, Axis, label
 from dfactor.data.matrix import Matrix
 from dfactor.engine import Blocks
-from dfactor.models.base import Fitted, MatrixEstimator
+from dfactor.models.base import MatrixEstimator
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, check_parameter, check_parameters, plain
 from dfactor.ops.arrays import Array
 from dfactor.ops.classes import ClassMoments, as_scalars

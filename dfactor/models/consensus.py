@@ -10,11 +10,11 @@ from pydantic import Field
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
 from dfactor.engine import one_blas_thread
-from dfactor.models.base import Decomposition, Fitted
-from dfactor.models.non_negative import require_rank
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
+from dfactor.models.non_negative import ranked, require_rank
 from dfactor.models.parameters import Amount, Count, RandomState, seed_of
 from dfactor.ops import nnls
-from dfactor.ops.arrays import divide
 from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.objective import Factor
 from dfactor.solvers.projection import Projection
@@ -121,19 +121,14 @@ class ConsensusNMF(Decomposition):
         iterations = passes or iterations
         self._warn_unless(iterations < self.max_iter)
 
-        h = final.best.h * (final.best.lengths > 0)[:, None]
-        norms = h.sum(axis=1) if self.normalize == "l1" else np.ones(k)
-        sizes = (
-            shared.unit * norms * (final.totals if self.normalize == "l1" else final.best.lengths)
-        )
-        order = np.argsort(-sizes, kind="stable")
-        h = np.where(shared.survey.present, divide(h, norms[:, None]), np.nan)
+        h = np.where(shared.survey.present, final.best.h, np.nan)
+        order, h, sizes, _ = ranked(h, final.best.lengths, final.totals, self.normalize)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            components_=h[order].astype(matrix.dtype),
+            components_=h.astype(matrix.dtype),
             stability_=stability[order],
-            weights_=sizes[order],
+            weights_=shared.unit * sizes,
             restart_errors_=shared.unit * np.sqrt([descent.error for descent in descents]),
             reconstruction_err_=shared.unit * float(np.sqrt(final.error)),
             n_components_=k,

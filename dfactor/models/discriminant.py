@@ -9,8 +9,9 @@ from sklearn.base import TransformerMixin
 from dfactor.data.classes import CLASS
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, label
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
 from dfactor.models.classifier import GaussianClassifier, Priors
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, Ratio
 from dfactor.ops.arrays import Array
 from dfactor.ops.spectrum import signs

@@ -9,7 +9,8 @@ from pydantic import Field
 
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, plain, seed_of
 from dfactor.solvers.ica import Algorithm, Problem, separate
 from dfactor.solvers.projection import Projection

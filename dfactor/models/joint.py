@@ -11,7 +11,7 @@ from dfactor.data.labels import COMPONENT, Axis
 from dfactor.data.matrix import Matrix
 from dfactor.data.selection import by_part
 from dfactor.data.weights import feature_weights
-from dfactor.models.base import Fitted
+from dfactor.models.learned import Fitted
 from dfactor.models.nmf import NMF
 from dfactor.models.preprocess import Positive
 from dfactor.ops.arrays import Array, divide

@@ -12,7 +12,8 @@ from dfactor.data.matrix import Matrix
 from dfactor.data.observed import Observed, from_table, with_weights
 from dfactor.engine import Blocks
 from dfactor.models import imputing, non_negative
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
 from dfactor.models.nmf_start import given_start
 from dfactor.models.non_negative import Ids, Ridge
 from dfactor.models.parameters import (
@@ -181,16 +182,14 @@ class NMF(Decomposition):
         if not found.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")
 
-        h = found.h * (found.lengths > 0)[:, None]
-        power = 1 if self.normalize == "l1" else 2
-        norms = np.nansum(h**power, axis=1) ** (1 / power)
-        sizes = norms * (found.totals if power == 1 else found.lengths)
-        order = np.argsort(-sizes, kind="stable")
+        order, h, sizes, norms = non_negative.ranked(
+            found.h, found.lengths, found.totals, self.normalize
+        )
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            components_=divide(h, norms[:, None])[order].astype(matrix.dtype),
-            weights_=sizes[order],
+            components_=h.astype(matrix.dtype),
+            weights_=sizes,
             feature_weights_=observed.by_feature,
             loss_curve_=np.array(found.losses),
             reconstruction_err_=found.error,
@@ -201,8 +200,8 @@ class NMF(Decomposition):
             ridge_=found.ridge,
             had_gaps=found.gaps,
             table_columns=columns,
-            score_l1=divide(found.linear, norms)[order],
-            score_ridge=divide(found.quadratic, norms**2)[order],
+            score_l1=divide(found.linear[order], norms),
+            score_ridge=divide(found.quadratic[order], norms**2),
         )
 
     def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:

@@ -12,7 +12,7 @@ from dfactor.data.containers import is_dask_frame
 from dfactor.data.observed import Observed, id_columns
 from dfactor.engine import Blocks
 from dfactor.models.parameters import Amount, Loss
-from dfactor.ops.arrays import Array
+from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence, divergence_of
 from dfactor.solvers.weighted import Layout, predict
 from dfactor.solvers.weighted.penalty import Terms
@@ -67,6 +67,22 @@ def row_problem(
 
 def at_cells(codes: Sequence[Array], factors: Sequence[Array], ceiling: float) -> Array:
     return np.minimum(predict(factors, codes), ceiling)
+
+
+def norms_of(vectors: Array, normalize: str) -> Array:
+    """Of the rows, in the sense of the parameter `normalize`. NaN counts for nothing."""
+    power = 1 if normalize == "l1" else 2
+    return np.asarray(np.nansum(vectors**power, axis=1) ** (1 / power))
+
+
+def ranked(h: Array, lengths: Array, totals: Array, normalize: str) -> tuple[Array, ...]:
+    """From H and the lengths and totals of W's columns: the order, heaviest first; and in that
+    order the normalised components, their weights, and what they were divided by."""
+    h = h * (lengths > 0)[:, None]
+    norms = norms_of(h, normalize)
+    weights = norms * (totals if normalize == "l1" else lengths)
+    order = np.argsort(-weights, kind="stable")
+    return order, divide(h, norms[:, None])[order], weights[order], norms[order]
 
 
 def require_rank(k: int, samples: int, features: int) -> None:

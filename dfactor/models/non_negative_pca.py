@@ -7,7 +7,8 @@ import numpy as np
 
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, plain, seed_of
 from dfactor.ops.arrays import divide
 from dfactor.solvers import pca

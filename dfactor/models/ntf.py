@@ -16,7 +16,8 @@ from dfactor.data.tensor import Named, along, modes_of
 from dfactor.engine import Blocks
 from dfactor.engine.expand import expand
 from dfactor.models import imputing, non_negative
-from dfactor.models.base import Estimator, Fitted
+from dfactor.models.base import Estimator
+from dfactor.models.learned import Fitted
 from dfactor.models.non_negative import Ids, Ridge
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array, divide
@@ -160,8 +161,7 @@ class NTF(Estimator):
 
         unfolded = (*matrix.samples.dims, *matrix.features.dims)
         factors = [found.factors[unfolded.index(own)] for own in dims]
-        power = 1 if self.normalize == "l1" else 2
-        norms = np.array([np.nansum(factor**power, axis=0) ** (1 / power) for factor in factors])
+        norms = np.array([non_negative.norms_of(factor.T, self.normalize) for factor in factors])
         order = np.argsort(-(heft := norms.prod(axis=0)), kind="stable")
         unit = [divide(f, own) * (heft > 0) for f, own in zip(factors, norms, strict=True)]
         rest = divide(heft, norms)[:, order]

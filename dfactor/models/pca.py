@@ -15,7 +15,8 @@ from dfactor.data.matrix import Matrix
 from dfactor.data.weights import feature_weights
 from dfactor.engine import Run
 from dfactor.models import imputing
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, Share, check_parameters, plain, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.moments import Moments

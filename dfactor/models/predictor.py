@@ -16,7 +16,8 @@ from dfactor.data.pairing import paired
 from dfactor.data.targets import TARGET, as_named, as_targets, in_order
 from dfactor.engine import one_blas_thread
 from dfactor.engine.expand import expand
-from dfactor.models.base import Decomposition, Fitted
+from dfactor.models.base import Decomposition
+from dfactor.models.learned import Fitted
 from dfactor.ops.divergence import SQUARED, divergence_of
 from dfactor.solvers.projection import Projection, project
 from dfactor.solvers.regression.likelihood import Family

@@ -13,7 +13,7 @@ from dfactor.data.containers import Dims
 from dfactor.data.labels import FEATURE, Axis
 from dfactor.data.matrix import Matrix
 from dfactor.data.targets import TARGET, apart_from, as_named, as_targets
-from dfactor.models.base import Fitted
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import (
     Amount,
     Count,

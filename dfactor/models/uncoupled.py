@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, Part
-from dfactor.models.base import Fitted
+from dfactor.models.learned import Fitted
 from dfactor.models.uncoupled_base import UncoupledEstimator
 from dfactor.ops.arrays import Array
 

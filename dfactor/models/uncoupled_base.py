@@ -15,7 +15,8 @@ from dfactor.data.estimates import PREDICTION, estimate
 from dfactor.data.labels import COMPONENT, Axis, Container, label
 from dfactor.data.release import Sums, sum_release
 from dfactor.engine import Blocks
-from dfactor.models.base import Estimator, Fitted
+from dfactor.models.base import Estimator
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
 from dfactor.models.top_cells import top_cells
 from dfactor.ops.arrays import Array

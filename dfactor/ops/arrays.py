@@ -17,6 +17,11 @@ def is_sparse(x: Rows) -> bool:
     return not isinstance(x, np.ndarray)
 
 
+def by_column(x: Rows) -> bool:
+    """Whether a column's cells lie closer in memory than a row's."""
+    return not is_sparse(x) and abs(x.strides[0]) < abs(x.strides[1])
+
+
 @cache
 def float_type(dtype: npt.DTypeLike) -> np.dtype[Any]:
     """The narrower of float32 and float64 that holds every value of `dtype`."""

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dfactor.ops.arrays import Array, Rows, is_sparse, with_values
-from dfactor.ops.jit import kernel
+from dfactor.ops.arrays import Array, Rows, by_column, is_sparse, tiles, with_values
+from dfactor.ops.jit import inner, kernel
+
+_TILE_CELLS = 2**17
 
 
 def row_energy(x: Rows) -> tuple[Array, int]:
@@ -16,9 +18,14 @@ def row_energy(x: Rows) -> tuple[Array, int]:
     energy = np.zeros(x.shape[0])
     if is_sparse(x):
         return energy, _energy_sparse(x.data, x.indptr, energy)
-    if abs(x.strides[0]) < abs(x.strides[1]):
-        return energy, _energy_by_column(x.T, energy)
-    return energy, _energy_by_row(x, energy)
+    if x.flags.c_contiguous:
+        return energy, _energy_by_row(x, energy)
+    if by_column(x):
+        lines = map(np.ascontiguousarray, tiles(x.T, max(_TILE_CELLS // len(x), 1)))
+        return energy, sum(_energy_by_column(own, energy) for own in lines)
+    height = max(_TILE_CELLS // x.shape[1], 1)
+    parts = zip(tiles(x, height), tiles(energy, height), strict=True)
+    return energy, sum(_energy_by_row(np.ascontiguousarray(own), out) for own, out in parts)
 
 
 def first_cell(x: Rows, test: Callable[[Array], Array]) -> tuple[int, int] | None:
@@ -43,7 +50,7 @@ def split_gaps(x: Rows) -> tuple[Rows, Rows]:
     return values, np.isnan(x)
 
 
-@kernel
+@inner
 def _energy_of(line: Array) -> tuple[float, int]:
     total, negatives = 0.0, 0
     for j in range(len(line)):
@@ -56,7 +63,7 @@ def _energy_of(line: Array) -> tuple[float, int]:
 def _energy_by_row(x: Array, energy: Array) -> int:
     negatives = 0
     for i in range(len(x)):
-        energy[i], found = _energy_of(np.ascontiguousarray(x[i]))
+        energy[i], found = _energy_of(x[i])
         negatives += found
     return negatives
 
@@ -74,7 +81,7 @@ def _energy_sparse(data: Array, indptr: Array, energy: Array) -> int:
 def _energy_by_column(columns: Array, energy: Array) -> int:
     negatives = 0
     for j in range(len(columns)):
-        column = np.ascontiguousarray(columns[j])
+        column = columns[j]
         for i in range(len(column)):
             energy[i] += np.float64(column[i]) ** 2
             negatives += column[i] < 0

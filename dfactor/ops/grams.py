@@ -5,8 +5,17 @@ from functools import cache
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import WIDTH, add_scaled, load, non_negative, quotient, store, zero
+from dfactor.ops.jit import inner, kernel
+from dfactor.ops.lanes import (
+    WIDTH,
+    add_scaled,
+    aligned_zeros,
+    load,
+    non_negative,
+    quotient,
+    store,
+    zero,
+)
 
 _EXACT_SWEEPS = 20_000
 _EXACT_TOL = 1e-11
@@ -25,7 +34,8 @@ def packed_size(k: int) -> int:
 
 
 def packed(matrices: Array) -> Array:
-    return matrices[..., *_triangle(matrices.shape[-1])]
+    rows, columns = _triangle(matrices.shape[-1])
+    return matrices[..., rows, columns]
 
 
 def unpacked(grams: Array) -> Array:
@@ -48,7 +58,8 @@ def inverse_each(grams: Array) -> tuple[Array, float]:
     """The inverses of positive definite matrices, and the sum of their log determinants."""
     k = int(np.sqrt(2 * grams.shape[1]))
     out, pivots = np.array(grams, np.float64, order="C"), np.empty((len(grams), k))
-    _invert_each(out, pivots, _places(k), np.ones((grams.shape[1] + 2 * k, WIDTH)))
+    work = aligned_zeros((grams.shape[1] + 2 * k, WIDTH), np.float64)
+    _invert_each(out, pivots, _places(k), work)
     return out, float(np.log(pivots).sum())
 
 
@@ -56,7 +67,7 @@ def sweep_each(grams: Array, rhs: Array, start: Array, sweeps: int, tol: float =
     """Lower `quadratic` over w >= 0 by coordinates. A row stops once it moves by under `tol`."""
     w = np.array(start, np.float64, order="C")
     grams, rhs, k = np.ascontiguousarray(grams), np.ascontiguousarray(rhs), w.shape[1]
-    work = np.zeros((grams.shape[1] + 3 * k + 2, WIDTH))
+    work = aligned_zeros((grams.shape[1] + 3 * k + 2, WIDTH), np.float64)
     _sweep_each(grams, rhs, w, sweeps, _ROUND if tol else sweeps, tol, _places(k), work)
     return w
 
@@ -135,7 +146,7 @@ def _sweep_each(
                 rows[lane], done = -1, done + 1
 
 
-@kernel
+@inner
 def _sweep_lanes(
     gram: Array, target: Array, inverse: Array, w: Array, at: Array, moves: Array
 ) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
+from dfactor.ops.jit import inner, kernel
 from dfactor.ops.profiles import (
     DAILY,
     LAST_WEEK,
@@ -46,7 +46,7 @@ class Drivers(NamedTuple):
     first: int
 
 
-@kernel
+@inner
 def _fill(
     signals: Signals, j: int, drivers: Drivers, k: int, start: int, n: int, out: Array
 ) -> None:
@@ -146,7 +146,7 @@ def moments(signals: Signals, drivers: Drivers, first: int, stop: int) -> tuple[
     return sums[:, :, :width, :width], counts
 
 
-@kernel
+@inner
 def _take_targets(target: Array, n: int, rows: Array) -> float:
     """Put the targets in place of the last row, which says where the place is open."""
     last, gaps, count = rows[-1], 0, np.float32(0)
@@ -162,7 +162,7 @@ def _take_targets(target: Array, n: int, rows: Array) -> float:
     return float(count)
 
 
-@kernel
+@inner
 def _add_products(rows: Array, n: int, sums: Array) -> None:
     """The lower triangle of rows @ rows.T, three by three, so that nine sums stay in registers."""
     for a in range(0, len(rows), 3):

@@ -5,6 +5,7 @@ A `Lanes` value is a sum that stays in registers across a loop, on any CPU that 
 """
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -21,9 +22,9 @@ _CACHE_LINE = 64
 
 def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -buffer.ctypes.data % _CACHE_LINE
+    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 

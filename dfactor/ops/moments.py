@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles, with_values
+from dfactor.ops.arrays import Array, Rows, by_column, dense, is_sparse, tiles, with_values
 from dfactor.ops.jit import kernel
 
 _TILE_ROWS = 4096
@@ -68,7 +68,7 @@ def shift_full_columns(x: Rows) -> tuple[Rows, Array]:
     Only such a column can have a mean that dwarfs its spread.
     """
     shift = np.zeros(x.shape[1], x.dtype)
-    full = _column_sums(x.data, x.indices, x.shape[1])[0] == x.shape[0]
+    full = _column_sums(x)[0] == x.shape[0]
     if not x.shape[0] or not full.any():
         return x, shift
     shift[full] = dense(x[:1])[0, full]
@@ -85,7 +85,7 @@ def _dense_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
     (n, p), shift = x.shape, rough_mean(x)
     # Adding a tile's products to the total costs as much as a few hundred of its rows.
     height = min(n, _TILE_ROWS, max(_CACHED_CELLS // p, 4 * p if full else 1))
-    buffer = np.empty((height, p), x.dtype, order="F" if _by_column(x) else "C")
+    buffer = np.empty((height, p), x.dtype, order="F" if by_column(x) else "C")
     sums, products = np.zeros(p), np.zeros((p, p) if full else p)
     ones = np.ones(height, x.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -94,10 +94,6 @@ def _dense_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
             sums += ones[: len(rest)] @ rest
             products += _products(rest, full)
     return shift, sums, products
-
-
-def _by_column(x: Rows) -> bool:
-    return not is_sparse(x) and abs(x.strides[0]) < abs(x.strides[1])
 
 
 def _products(x: Array, full: bool) -> Array:
@@ -111,7 +107,7 @@ def _products(x: Array, full: bool) -> Array:
 
 def _sparse_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
     x, shift = shift_full_columns(x)
-    _, sums, squares = _column_sums(x.data, x.indices, x.shape[1])
+    _, sums, squares = _column_sums(x)
     if not full:
         return shift, sums, squares
     upper = np.zeros((x.shape[1], x.shape[1]))
@@ -130,16 +126,20 @@ def _add_square(scatter: Array, vector: Array, weight: float) -> None:
         lines += own[:, None] * vector
 
 
-@kernel
-def _column_sums(data: Array, indices: Array, width: int) -> tuple[Array, Array, Array]:
+def _column_sums(x: Rows) -> Array:
     """Of each column: the stored cells, their sum and their sum of squares."""
-    counts, sums, squares = np.zeros(width), np.zeros(width), np.zeros(width)
+    _add_columns(x.data, x.indices, out := np.zeros((3, x.shape[1])))
+    return out
+
+
+@kernel
+def _add_columns(data: Array, indices: Array, out: Array) -> None:
+    counts, sums, squares = out[0], out[1], out[2]
     for s in range(len(data)):
         j, value = np.uint64(indices[s]), np.float64(data[s])
         counts[j] += 1
         sums[j] += value
         squares[j] += value * value
-    return counts, sums, squares
 
 
 @kernel

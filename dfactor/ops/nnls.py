@@ -9,8 +9,17 @@ import numpy as np
 import scipy.optimize
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import WIDTH, add_scaled, load, non_negative, quotient, store, zero
+from dfactor.ops.jit import inner, kernel
+from dfactor.ops.lanes import (
+    WIDTH,
+    add_scaled,
+    aligned_zeros,
+    load,
+    non_negative,
+    quotient,
+    store,
+    zero,
+)
 
 _TILE = 4 * WIDTH
 _EXACT_ROUNDS = (20, 40, 120, 400)
@@ -66,7 +75,7 @@ def _unsolved(gram: Array, rhs: Array, w: Array) -> Array:
 def _solved(gram: Array, rhs: Array, w: Array, sweeps: int, inverse: Array) -> Array:
     # A tile is laid out k x rows, so one coordinate of all its rows is four vectors, whose
     # independent sums hide the latency of each multiply-add.
-    work = np.empty((3, 4 * len(gram), WIDTH), w.dtype)
+    work = aligned_zeros((3, 4 * len(gram), WIDTH), w.dtype)
     gram, rhs = np.ascontiguousarray(gram, np.float64), np.ascontiguousarray(rhs)
     _solve(gram, rhs, w, sweeps, inverse, work, np.empty((2, *gram.shape), w.dtype))
     return w
@@ -101,14 +110,14 @@ def _solve(
                 w[first + i, r] = tile[4 * r + i // WIDTH, i % WIDTH]
 
 
-@kernel
+@inner
 def _turn_in(rows: Array, first: int, height: int, tile: Array) -> None:
     for i in range(_TILE):
         for r in range(rows.shape[1]):
             tile[4 * r + i // WIDTH, i % WIDTH] = rows[first + i, r] if i < height else 0
 
 
-@kernel
+@inner
 def _start(gram: Array, inverse: Array, target: Array, tile: Array, spare: Array) -> None:
     """Clipping overshoots when G is ill-conditioned. The best multiple is never worse than zero."""
     for row in range(len(spare)):
@@ -125,7 +134,7 @@ def _start(gram: Array, inverse: Array, target: Array, tile: Array, spare: Array
             store(tile, row, add_scaled(zero(tile), multiple, load(tile, row)))
 
 
-@kernel
+@inner
 def _multiply(matrix: Array, source: Array, base: Array, out: Array, clip: np.bool_) -> None:
     """out = base + matrix @ source, a row at a time. If `out` is `source`, that is a sweep."""
     for r in range(len(matrix)):

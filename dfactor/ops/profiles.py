@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
+from dfactor.ops.jit import inner, kernel
 
 WEEK = 7
 PROFILES = 3
@@ -82,7 +82,7 @@ def roll(y: Array, carry: Array, days: Days, cut: int = 0) -> tuple[Signals, Arr
     return signals, kept
 
 
-@kernel
+@inner
 def _look_up(table: Array, weekday: int, off: int, slot: int, young: bool) -> tuple[Any, ...]:
     """Each profile. A kind of day that an older series has never reported stays unknown."""
     daily = np.float32(np.nan)
@@ -95,7 +95,7 @@ def _look_up(table: Array, weekday: int, off: int, slot: int, young: bool) -> tu
     return daily, daily, daily
 
 
-@kernel
+@inner
 def _toward(mean: float, value: float, rate: float) -> float:
     moved = mean + rate * (value - mean)
     return moved if moved > _TINY else 0.0

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
+from dfactor.ops.jit import inner, kernel
 
 _TOL = 1e-11
 """A problem stops once a sweep lowers its loss by less than this share of what is fitted."""
@@ -62,7 +62,7 @@ def _descend(grams: Array, slopes: Array, found: Array, orders: Array) -> None:
                 break
 
 
-@kernel
+@inner
 def _subtract(total: Array, weight: float, line: Array) -> None:
     if weight != 0:
         for i in range(len(total)):

@@ -7,13 +7,13 @@ leave those out, and a pass over memory for each operation.
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
+from dfactor.ops.jit import inner, kernel
 from dfactor.ops.sampling import scrambled
 
 HARMLESS = 0.5
 """A target or a prediction that every loss can take."""
 
-_scrambled = kernel(scrambled)
+_scrambled = inner(scrambled)
 
 
 def weighed(x: Array, weights: Array | None) -> tuple[Array, Array]:

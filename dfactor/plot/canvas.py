@@ -36,10 +36,7 @@ def check_picture_target(path: PathLike, overwrite: bool, inputs: Iterable[str] 
     if kind not in formats:
         raise ValueError(f"{target} must end in a picture format, such as .png, .svg or .pdf")
     target.refuse_overlap(inputs)
-    if target.exists() and not overwrite:
-        raise FileExistsError(
-            f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
-        )
+    target.refuse_existing(overwrite)
     return kind
 
 

@@ -1,11 +1,17 @@
-"""The iteration loop that every solver shares."""
+"""The iteration loop that every solver shares, and momentum for its steps."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
 
+import numpy as np
+
+from dfactor.ops.arrays import Array
+
 T = TypeVar("T")
+
+_MOST_GROWTH = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,3 +71,11 @@ def extrapolated(
         else:
             latest = latest if streak else ahead(latest, best, -0.5)
             trial, streak = latest, 0
+
+
+def pushed(now: Array, before: Array, momentum: float, floor: Array | float) -> Array:
+    """A positive factor, further along its last step in logarithms."""
+    if not momentum:
+        return now
+    growth = np.clip(now / np.maximum(before, floor), 1 / _MOST_GROWTH, _MOST_GROWTH)
+    return np.asarray(now * growth**momentum)

@@ -174,7 +174,7 @@ def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Array | N
         return transposed_times(block.x, basis) - centre @ basis, None, survey
     values, missing = split_gaps(dense(block.x) - centre[:, None])
     gaps = projection.gaps
-    lost = gaps and missing.T.astype(np.float64) @ grams.pairs(gaps.design[block.index])
+    lost = missing.T.astype(np.float64) @ grams.pairs(gaps.design[block.index]) if gaps else None
     return values.T @ basis, lost, survey
 
 

@@ -12,10 +12,15 @@ from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.hals import Descent, Query
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.nmf.squared import block_sums, in_unit, surveyed, working_unit
+from dfactor.solvers.nmf.squared import (
+    SAMPLE_ITERATIONS,
+    block_sums,
+    in_unit,
+    surveyed,
+    working_unit,
+)
 from dfactor.solvers.screening import Survey
 
-_SAMPLE_ITERATIONS = 500
 _MATCHING_ROUNDS = 10
 _NEIGHBOURS = 0.3
 _ALIKE = 0.05
@@ -56,7 +61,7 @@ class Restarts:
 
     def on_sample(self, k: int, count: int) -> tuple[list[Descent], int]:
         """`count` random starts, each at its optimum on the sample; and the most iterations."""
-        limit = self.stop.max_iter if self.whole else _SAMPLE_ITERATIONS
+        limit = self.stop.max_iter if self.whole else SAMPLE_ITERATIONS
         stop = replace(self.stop, max_iter=limit, patience=3)
 
         def fit(number: int) -> tuple[Descent, int]:

@@ -1,7 +1,6 @@
 """A small Dataset with a JSON description, a format version and a checksum of every file."""
 
 import json
-import warnings
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,7 @@ import xarray as xr
 import zarr
 
 from dfactor.store.location import Location, PathLike
-from dfactor.store.writing import MARK, ROOT, staged, to_zarr
+from dfactor.store.writing import MARK, ROOT, consolidating, staged, to_zarr
 
 FORMAT = 1
 
@@ -32,8 +31,7 @@ def write_archive(
         if times := {n: c.dtype.str for n, c in dataset.coords.items() if c.dtype.kind in "mM"}:
             record["times"] = times
         record = json.loads(json.dumps(record))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata")
+        with consolidating():
             root = zarr.open_group(stage.store(read_only=False), mode="r+")
             root.attrs[MARK] = record | {"checksum": _checksum_of(record)}
 

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -88,17 +88,40 @@ class Location:
 
     def write(self, content: bytes) -> None:
         """Write one file, whole or not at all."""
-        with self.writing():
-            if not self.local:
+        if self.local:
+            with self.replaced() as stage:
+                Path(stage.path).write_bytes(content)
+        else:
+            with self.writing():
                 self.fs.pipe_file(self.path, content)
-                return
-            partial = Path(self.sibling(f"{uuid4().hex[:8]}.partial").path)
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(content)
-                partial.replace(self.path)
-            finally:
-                partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def replaced(self, check: Callable[[], None] = lambda: None) -> Iterator["Location"]:
+        """A hidden file to write, which takes this name once the block and then `check` succeed."""
+        stage = self.staging()
+        try:
+            with self.writing():
+                if self.local:
+                    Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+                yield stage
+                check()
+                (os.replace if self.local else self.fs.mv)(stage.path, self.path)
+        finally:
+            stage.remove()
+
+    def staging(self) -> "Location":
+        return self.sibling(f"{uuid4().hex[:8]}.partial")
+
+    def refuse_existing(self, overwrite: bool, *, folders: bool = False) -> None:
+        """Unless `folders` are what is written here, none is ever replaced."""
+        if not self.exists():
+            return
+        if not folders and self.fs.isdir(self.path):
+            raise FileExistsError(f"{self} is a folder, so it is not replaced")
+        if not overwrite:
+            raise FileExistsError(
+                f"{self} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
+            )
 
     @contextmanager
     def writing(self) -> Iterator[None]:

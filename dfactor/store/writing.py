@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -17,6 +18,8 @@ from dfactor.store.location import Location, PathLike
 MARK = "dfactor"
 """The root attribute by which our own stores are known."""
 ROOT = "zarr.json"
+QUICK: Any = {"name": "blosc", "configuration": dict(cname="lz4", clevel=5, shuffle="shuffle")}
+"""For data that passes will read: it decodes two to four times as fast as Zarr's default."""
 _WRITES_IN_FLIGHT = 0.2
 _UNFINISHED = ".dfactor-unfinished"
 
@@ -37,10 +40,7 @@ def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ())
         return target
     if (target / _UNFINISHED).exists() and not (target / ROOT).exists():
         return target
-    if not overwrite:
-        raise FileExistsError(
-            f"{target} exists. To replace it, pass overwrite=True (--overwrite in the shell)"
-        )
+    target.refuse_existing(overwrite, folders=True)
     if kind_of(target) is None:
         raise FileExistsError(f"{target} was not written by dfactor, so it is not replaced")
     return target
@@ -50,7 +50,7 @@ def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ())
 def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Iterator[Location]:
     """A hidden place to write in, which takes the target's name once the block succeeds."""
     target = check_target(path, overwrite=overwrite, inputs=inputs)
-    stage = target.sibling(f"{uuid4().hex[:8]}.partial")
+    stage = target.staging()
     try:
         with target.writing():
             yield stage
@@ -68,10 +68,18 @@ def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> It
     stage.remove()
 
 
-def to_zarr(dataset: xr.Dataset, place: Location) -> None:
+@contextmanager
+def consolidating() -> Iterator[None]:
+    """Without Zarr's warning that consolidated metadata is not yet in its specification."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        storable(dataset).to_zarr(place.store(read_only=False), mode="w", zarr_format=3)
+        yield
+
+
+def to_zarr(dataset: xr.Dataset, place: Location, encoding: Any = None) -> None:
+    with consolidating():
+        store = place.store(read_only=False)
+        storable(dataset).to_zarr(store, mode="w", zarr_format=3, encoding=encoding)
 
 
 def storable(dataset: xr.Dataset) -> xr.Dataset:

@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 from click.testing import CliRunner
 
 import dfactor
 from dfactor.cli import main
 from dfactor.models import METHODS
+from dfactor.ops import nnls, products
 from tests.planted import ocean
 
 
@@ -81,3 +83,10 @@ def test_help_imports_no_solver():
 def test_dask_has_the_command():
     line = [sys.executable, "-m", "dask", "dfactor", "info", "in.zarr"]
     assert "lat: 6" in subprocess.run(line, check=True, capture_output=True, text=True).stdout
+
+
+def test_compile_leaves_the_usual_fits_nothing_to_compile():
+    assert CliRunner().invoke(main, ["compile"]).output == "Compiled\n"
+    before = len(nnls._solve.signatures), len(products._gather.signatures)
+    dfactor.NMF(3).fit_transform(sp.random_array((3000, 900), density=0.05, dtype="f4", rng=0))
+    assert (len(nnls._solve.signatures), len(products._gather.signatures)) == before

@@ -133,7 +133,8 @@ def _decide(
 def _in_tiles(rule: Rule, x: Rows) -> Array:
     """In float64, or one class that is far away would swamp the difference between two others."""
     height = max(_TILE_CELLS // x.shape[1], 256)
-    return join([rule(own.astype(np.float64, copy=False)) for own in list(tiles(x, height)) or [x]])
+    parts = [rule(own.astype(np.float64, copy=False)) for own in list(tiles(x, height)) or [x]]
+    return np.asarray(join(parts))
 
 
 def _whitener(covariance: Array, least: float) -> tuple[Array, float]:

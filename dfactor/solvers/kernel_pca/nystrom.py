@@ -1,4 +1,4 @@
-"""The Nystrom method. With landmarks whose kernel is L L', a row's features are L^-1 k(landmarks, x).
+"""Nystrom's method. If the landmarks' kernel is L L', a row's features are L^-1 k(landmarks, x).
 
 One pass sums the features' mean and covariance, and centring those centres the Gram matrix. No
 n x m array is ever held. With many rows it is enough to sum the covariance times a few axes that a
@@ -39,7 +39,7 @@ class Nystrom:
     count: int | None
 
     def solve(self, *, ran_out: bool, spare_rows: Rows | None) -> Solution:
-        """With `spare_rows`, a random sample that had no say in the landmarks, try a sketch first."""
+        """With `spare_rows`, a random sample apart from the landmarks, try a sketch first."""
         width = max(_SKETCH_WIDTH, _WIDTH_PER_COMPONENT * (self.count or len(self.landmarks)))
         thin = _LANDMARKS_PER_AXIS * width <= len(self.landmarks) and not callable(self.kernel.kind)
         found = None
@@ -66,7 +66,7 @@ class Nystrom:
         return np.float32 if single and reach.max() < _FLOAT32_REACH else np.float64
 
     def _whole(self, *, careful: bool) -> Solution | None:
-        """Summing k k' and whitening once is a third of the work of whitening every row, but squares
+        """Summing k k' and whitening once takes a third as long as whitening every row, but squares
         the landmarks' condition number. Unless `careful`, that may cost too many digits."""
         dtype, whitener, n = np.float64 if careful else self.dtype, self.whitener, self.n
         shift, sums, products, trace = self._pass(dtype, whitener if careful else None, None)
@@ -83,7 +83,7 @@ class Nystrom:
     def _sketched(self, width: int, spare_rows: Rows) -> Solution | None:
         """None if a wanted value may be off by more than the tolerance."""
         axes, whitener, n = _rough_axes(self.chosen.features, width), self.whitener, self.n
-        right = (axes @ whitener).T.astype(self.dtype, order="C")
+        right: Array = (axes @ whitener).T.astype(self.dtype, order="C")
         shift, sums, products, trace = self._pass(self.dtype, None, right)
         image = (products - np.outer(sums @ right, sums / n)) @ whitener.T
         inner, turn = top_eigen(image @ axes.T)

@@ -20,11 +20,10 @@ from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
 from dfactor.ops.products import times
 from dfactor.ops.ratios import ratio_products
 from dfactor.ops.sampling import Sample
-from dfactor.solvers.loop import Stop, iterate
+from dfactor.solvers.loop import Stop, iterate, pushed
 from dfactor.solvers.nmf import squared
 from dfactor.solvers.nmf.objective import Factor, Objective
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.weighted.descent import pushed
 
 Held: TypeAlias = tuple[Array, Array, Array]
 """A block's W: where the loss was taken, after its update, and after the update before."""

@@ -27,7 +27,7 @@ _SAMPLE_ROWS = 4000
 _ROWS_PER_COMPONENT = 100
 _SAMPLE_CELLS = 2**20
 _SLICES_PER_COMPONENT = 10
-_SAMPLE_ITERATIONS = 500
+SAMPLE_ITERATIONS = 500
 _MISFIT_ROWS = 500
 
 
@@ -163,7 +163,7 @@ def _descend(
         outcomes = [small.search(start, stop, report) for start in starts]
         return min(outcomes, key=lambda outcome: outcome.losses[-1])
     if isinstance(problem.init, str):
-        rough = Stop(problem.tol or 1e-4, _SAMPLE_ITERATIONS, stop.noise, patience=3)
+        rough = Stop(problem.tol or 1e-4, SAMPLE_ITERATIONS, stop.noise, patience=3)
         found = [small.search(start, rough).model for start in starts]
         descents = [Descent(each.best, objective, each.dtype) for each in found]
     else:
@@ -202,7 +202,7 @@ class _FullData:
         swapped = both.swap(first.best, first.dtype, least=1.0)
         if swapped is None:
             return False
-        found = both.search(swapped, Stop(1e-4, _SAMPLE_ITERATIONS, patience=3)).model
+        found = both.search(swapped, Stop(1e-4, SAMPLE_ITERATIONS, patience=3)).model
         self._descents.append(Descent(found.best, first.objective, found.dtype))
         return True
 

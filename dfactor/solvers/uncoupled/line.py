@@ -6,7 +6,7 @@ That is the line v = C + S F of least absolute deviation, with w2 = C / 2 and w1
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.jit import kernel
+from dfactor.ops.jit import inner, kernel
 from dfactor.solvers.uncoupled.distributions import Distributions
 
 _STEPS = 2000
@@ -37,7 +37,7 @@ def _exact(indptr: Array, v: Array, p: Array, f: Array) -> Array:
     return w
 
 
-@kernel
+@inner
 def _best_line(v: Array, p: Array, f: Array) -> tuple[float, float]:
     tried, zero = np.zeros(len(v), np.bool_), _ROUNDING * v[-1]
     c, s, least, anchor = v[0], 0.0, np.inf, len(v) // 2
@@ -56,7 +56,7 @@ def _best_line(v: Array, p: Array, f: Array) -> tuple[float, float]:
     return c, s
 
 
-@kernel
+@inner
 def _median_slope(v: Array, p: Array, f: Array, anchor: int) -> float:
     """The best slope of a line through one point."""
     slopes, weights = np.zeros(len(v)), np.zeros(len(v))

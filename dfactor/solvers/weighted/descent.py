@@ -16,6 +16,7 @@ from dfactor.engine.partition import merge
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.sampling import uniform
+from dfactor.solvers.loop import pushed
 from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty, Size, Terms
@@ -32,7 +33,6 @@ from dfactor.solvers.weighted.tensor import Tensor
 LIFT = 0.05
 """The share of its mean that a factor from least squares gains, before it is multiplied."""
 
-_MOST_GROWTH = 2.0
 _WARM_UP = 8
 
 
@@ -50,7 +50,7 @@ class Setting:
     holdout: int | None = None
     """The seed that picks the cells to leave out, if any are."""
     fits_first: bool = False
-    """Whether the other factors start well, so that the first is fitted to them before they move."""
+    """Whether the other factors start well, so the first is fitted to them before they move."""
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
         index = block.index
@@ -70,14 +70,6 @@ class Setting:
             return np.asarray(np.maximum(now + momentum * (now - before), 0))
         floor = self.rule.floor
         return np.where(now > 0, np.maximum(pushed(now, before, momentum, floor), floor), 0)
-
-
-def pushed(now: Array, before: Array, momentum: float, floor: Array | float) -> Array:
-    """A positive factor, further along its last step in logarithms."""
-    if not momentum:
-        return now
-    growth = np.clip(now / np.maximum(before, floor), 1 / _MOST_GROWTH, _MOST_GROWTH)
-    return np.asarray(now * growth**momentum)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def sampled(tensor: Tensor, rank: int, seed: int, run: Run) -> Tensor | None:
 
 
 def _draw(block: Block, layout: Layout, share: float, heavy: float, beta: float, seed: int) -> Any:
-    """The loss has the degree beta, so shrinking a row that is drawn more often restores its say."""
+    """The loss has degree beta, so shrinking a row that is drawn more often restores its say."""
     excess = np.ones(block.x.shape[0])
     for rows, cells in layout.tiles(block) if heavy < np.inf else ():
         weights = cells.margin(cells.a, 0) if cells.zeros is None else cells.zeros.sum()
