@@ -82,7 +82,7 @@ def _full(case, results):
                 _time(found["first"]),
                 _score(found),
                 str(found["passes"] or ""),
-                f"{found['peak'] / 1000000.0:.0f}",
+                f"{found['peak'] / 1e6:.0f}",
             ]
         )
     header = ["", "warm", "relative", "first call", case.metric, "passes", "peak, MB"]

@@ -1,7 +1,6 @@
 """The one reader of delimited text, as people save it.
 
-`read_table` gives a whole table, and `open_table` one that streams. `text_matrix` builds the
-labelled matrix on that.
+`open_table` gives a table that streams. `text_matrix` builds the labelled matrix on that.
 """
 
 import csv
@@ -177,14 +176,6 @@ def open_table(
     except (ValueError, csv.Error) as error:
         cause = f"is not a table: {error}" if isinstance(error, csv.Error) else error
         raise ValueError(f"{place} {cause}") from None
-
-
-def read_table(
-    path: PathLike, *, text: Collection[str] = (), numbers: Collection[str] = (), **layout: Any
-) -> pd.DataFrame:
-    """A whole table. `text` and `numbers` are as in `Table.pieces`, the rest as in `open_table`."""
-    pieces = open_table(path, **layout).pieces(text=text, numbers=numbers)
-    return pd.concat(pieces, ignore_index=True)
 
 
 @contextmanager

@@ -48,8 +48,9 @@ class KernelPCA(Decomposition):
         Of the centred Gram matrix. Those beyond its rank are zero, and so are their scores.
     explained_variance_, explained_variance_ratio_ : (n_components,)
     approximation_error_ : float
-        The share of the variance in feature space that the landmarks miss, over all samples.
-        No entry of `explained_variance_ratio_` is too low by more than this.
+        The share of the variance in feature space that the landmarks miss. No entry of
+        `explained_variance_ratio_` is too low by more than this. From 10,000 samples on it may be
+        an estimate, from about 1,000 of them.
     landmarks_ : (n_landmarks, n_features)
     dual_coef_ : (n_landmarks, n_components)
         Turns the centred kernel values of a sample into its scores.

@@ -18,7 +18,10 @@ from dfactor.store.location import Location, PathLike
 MARK = "dfactor"
 """The root attribute by which our own stores are known."""
 ROOT = "zarr.json"
-QUICK: Any = {"name": "blosc", "configuration": dict(cname="lz4", clevel=5, shuffle="shuffle")}
+QUICK: Any = {
+    "name": "blosc",
+    "configuration": {"cname": "lz4", "clevel": 5, "shuffle": "shuffle"},
+}
 """For data that passes will read: it decodes two to four times as fast as Zarr's default."""
 _WRITES_IN_FLIGHT = 0.2
 _UNFINISHED = ".dfactor-unfinished"

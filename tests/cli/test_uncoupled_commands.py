@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import dfactor
 from dfactor.cli import main
-from dfactor.data.text import read_table
+from dfactor.data.text import open_table
 
 FIT = "fit uncoupled-nmf {} -k 1 --alpha 0.01"
 UNCOUPLE = "uncouple ratings.csv release.zarr --row user --column film --value stars"
@@ -37,7 +37,7 @@ def test_from_ratings_to_predictions(truth):
     run(FIT.format("release.zarr model.zarr"))
     run("predict model.zarr cells.csv out.csv")
     run("predict model.zarr cells.parquet out.zarr")
-    text = read_table("out.csv", text=["row"])
+    text = pd.concat(open_table("out.csv").pieces(text=["row"]), ignore_index=True)
     for found in (text, xr.open_zarr("out.zarr").to_dataframe()):
         assert found.row.tolist() == truth.row.tolist()
         np.testing.assert_allclose(found.prediction, truth.stars, atol=0.1)

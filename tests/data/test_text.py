@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dfactor
-from dfactor.data.text import open_table, read_table
+from dfactor.data.text import open_table
 from tests.memory import peak_growth
 
 CLEAN = "gene,a,b,c\nNA,1.5,2000,3\nCd,4.25,5,6\nEf,7,8,1234.5\nGh,0,,2\n"
@@ -41,6 +41,10 @@ AS_SAVED = {
     "totals": CLEAN + "Total,12.75,2013,1245.5\n",
     "spaces": CLEAN.replace(",", " , "),
 }
+
+
+def whole(path, **kinds):
+    return pd.concat(open_table(path).pieces(**kinds), ignore_index=True)
 
 
 @pytest.fixture
@@ -131,10 +135,10 @@ def test_a_plain_table_streams_with_its_types(saved):
     path = saved(frame.to_csv(index=False, sep=";", decimal=","))
     pieces = list(pickle.loads(pickle.dumps(open_table(path))).pieces(["value", "id"]))
     assert len(pieces) > 1 and pieces[0].index[0] == 2
-    pd.testing.assert_frame_equal(read_table(path), frame)
-    assert read_table(path, text=["id"]).id[0] == str(2**55)
+    pd.testing.assert_frame_equal(whole(path), frame)
+    assert whole(path, text=["id"]).id[0] == str(2**55)
     with pytest.raises(ValueError, match="'2024-01-02' on line 2"):
-        read_table(path, numbers=["day"])
+        whole(path, numbers=["day"])
 
 
 @given(
@@ -180,3 +184,13 @@ def test_a_large_file_stays_within_the_memory_limit(saved):
         f"assert dfactor.open({str(large)!r}).sum() == 12_000 * 2500",
     )
     assert growth < 40e6
+
+
+@pytest.mark.parametrize("cells", [3, 7, 12, 1000])
+def test_quoted_cells_are_whole_wherever_a_piece_ends(tmp_path, monkeypatch, cells):
+    monkeypatch.setattr("dfactor.data.text_rows._PIECE_CELLS", cells)
+    notes = ["plain", "two\nlines", "a, b", 'a "word"', "plain", "three\n\nlines", "plain"] * 3
+    frame = pd.DataFrame({"note": notes, "a": np.arange(21) / 4, "b": np.arange(21) / 8})
+    frame.to_csv(tmp_path / "notes.csv", index=False)
+    found = whole(tmp_path / "notes.csv", text=["note"])
+    assert found.to_dict("list") == frame.to_dict("list")
