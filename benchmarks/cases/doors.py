@@ -87,10 +87,9 @@ SECTIONS = [
     Section(
         "Interfaces",
         [case for name, method in METHODS.items() if name != "is" for case in cases(method)],
-        f"{COLUMNS} features, k={RANK}. pandas and AnnData are in "
-        "memory. The others read a Zarr store, and "
-        "lazy results\nare computed. The target is at most 1.3 times "
-        "NumPy plus reading with xarray.",
+        f"{COLUMNS} features, k={RANK}. pandas and AnnData are in memory. The others read a Zarr "
+        "store, and lazy results\nare computed. The target is at most 1.3 times NumPy plus reading "
+        "with xarray.",
         brief=True,
     )
 ]
