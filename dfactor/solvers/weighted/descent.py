@@ -30,9 +30,6 @@ from dfactor.solvers.weighted.rules import (
 )
 from dfactor.solvers.weighted.tensor import Tensor
 
-LIFT = 0.05
-"""The share of its mean that a factor from least squares gains, before it is multiplied."""
-
 _WARM_UP = 8
 
 

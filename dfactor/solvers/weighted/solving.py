@@ -16,7 +16,7 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
 from dfactor.ops.grams import packed_size
 from dfactor.solvers.loop import Stop, iterate
-from dfactor.solvers.weighted.descent import LIFT, Held, Point, Setting, descend
+from dfactor.solvers.weighted.descent import Held, Point, Setting, descend
 from dfactor.solvers.weighted.penalty import Penalty, Terms
 from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, ProjectedGradient, Rule
 from dfactor.solvers.weighted.sample import sampled
@@ -34,6 +34,8 @@ _LEAST_SQUARES_TRIAL = 15
 _MULTIPLICATIVE_TRIAL = 30
 _SQUARED_START, _START_RIDGE = 15, 0.03
 _SAMPLE_TOL, _SAMPLE_ITERATIONS = 1e-3, 100
+_LIFT = 0.05
+"""The share of its mean that a factor from least squares gains, before it is multiplied."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +136,7 @@ def _start(tensor: Tensor, problem: Problem, ridge: float, is_sample: bool) -> S
             )
             others = _others(_descend(squared, replace(first, centred=True), gentle))
             # A zero would stay zero for ever.
-            problem = replace(problem, start=tuple(own + LIFT * own.mean() for own in others))
+            problem = replace(problem, start=tuple(own + _LIFT * own.mean() for own in others))
     if not is_sample:
         return problem.start
     rough = replace(problem, tol=_SAMPLE_TOL, max_iter=_SAMPLE_ITERATIONS)
