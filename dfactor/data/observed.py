@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import dask.array as da
@@ -14,13 +13,10 @@ import xarray as xr
 
 from dfactor.data import opening
 from dfactor.data.containers import as_matrix
-from dfactor.data.ids import codes, count_ids
 from dfactor.data.labels import Axis
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
-from dfactor.data.records import Entries, axis_of, sum_records
-from dfactor.data.table import numbers
-from dfactor.data.tables import as_table
+from dfactor.data.records import as_cells
 from dfactor.data.weights import feature_weights
 from dfactor.engine import Blocks, Run
 from dfactor.engine.plan import holds_sparse
@@ -102,34 +98,11 @@ def from_table(
     weights: Any = None,
     known: Sequence[pd.Index] | None = None,
 ) -> Observed:
-    """The first id by the others. A cell with several records has their mean.
-
-    Given the `known` labels of the other ids, records that have any other are left out.
-    """
+    """A table of the observed cells, as `as_cells` reads it."""
     if weights is not None and not isinstance(weights, str):
         raise ValueError("For a table of cells, weights must be the name of a column")
-    table = as_table(data, [*ids, value, *([weights] if weights else [])], ids=ids)
-    counts = count_ids(table, ids[:1] if known else ids)
-    if counts[0].empty:
-        raise ValueError("The table has no records")
-    labels = [*(own.index for own in counts), *(known or ())]
-
-    def summed(*columns: str) -> Any:
-        entries, width = table.map(_entries, labels, columns), prod(map(len, labels[1:]))
-        return sum_records(entries, counts[0].to_numpy(), width, mean=not weights)
-
-    values = summed(value, weights) if weights else summed(value)
-    matrix = Matrix(values, axis_of(labels[:1]), axis_of(labels[1:]), sources=table.sources)
-    return Observed(matrix, summed(weights) if weights else None, listed=True)
-
-
-def _entries(frame: pd.DataFrame, labels: Sequence[pd.Index], columns: Sequence[str]) -> Entries:
-    """Each record's cell, and the product of its `columns`."""
-    rows, *others = (codes(own, frame[own.name], strict=False) for own in labels)
-    values = np.prod([numbers(frame, column) for column in columns], axis=0)
-    kept = np.all([own >= 0 for own in others], axis=0)
-    flat = np.ravel_multi_index([own[kept] for own in others], tuple(map(len, labels[1:])))
-    return rows[kept], np.asarray(flat), values[kept]
+    matrix, by_cell = as_cells(data, ids, value, weights, known=known)
+    return Observed(matrix, by_cell, listed=True)
 
 
 def _is_coord(name: str, axis: Axis) -> bool:

@@ -14,7 +14,6 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
@@ -39,33 +38,40 @@ Entries: TypeAlias = tuple[Array, Array, Array]
 _GROUPS_PER_PROCESS = 4
 _PIECE_SHARE = 0.2
 _MOST_ENTRIES = 2**21
+_ENTRY_BYTES = 12
 
 
 def as_cells(
     data: Any,
     ids: Sequence[str],
-    value: str | None = None,
+    value: str,
+    weight: str | None = None,
     *,
-    mean: bool = False,
-    negative: bool = False,
-    dtype: npt.DTypeLike = np.float64,
+    known: Sequence[pd.Index] | None = None,
     growth: float = 1,
-) -> Matrix:
+) -> tuple[Matrix, Any]:
     """A long table as a sparse matrix of the first id by the others, lazy if the table is.
 
-    Its stored cells, zeros too, are those that have records. Records of one cell are added, or
-    averaged with `mean`. Without `value` each counts one. It reads the ids once, here.
+    Its stored cells, zeros too, are those that have records, and hold their mean. With a `weight`
+    they hold the weighted sum, and the summed weights come second. It reads the ids once, here.
+
+    Given the `known` labels of the other ids, records that have any other are left out.
     Chunks are `growth` times smaller, for a caller that makes that many records of each.
     """
-    table = as_table(data, [*ids, *([value] if value else [])], ids=ids)
-    counts = count_ids(table, ids)
+    weights = [weight] if weight else []
+    table = as_table(data, [*ids, value, *weights], ids=ids)
+    counts = count_ids(table, ids[:1] if known else ids)
     if counts[0].empty:
         raise ValueError("The table has no records")
-    labels = [own.index for own in counts]
-    entries = table.map(_entries, labels, value, negative)
-    width = prod(map(len, labels[1:]))
-    values = sum_records(entries, growth * counts[0].to_numpy(), width, mean=mean, dtype=dtype)
-    return Matrix(values, axis_of(labels[:1]), axis_of(labels[1:]), sources=table.sources)
+    labels = [*(own.index for own in counts), *(known or ())]
+
+    def summed(*columns: str) -> Any:
+        entries, width = table.map(_entries, labels, columns), prod(map(len, labels[1:]))
+        return sum_records(entries, growth * counts[0].to_numpy(), width, mean=not weight)
+
+    samples, features = axis_of(labels[:1]), axis_of(labels[1:])
+    matrix = Matrix(summed(value, *weights), samples, features, sources=table.sources)
+    return matrix, summed(weight) if weight else None
 
 
 def axis_of(labels: Sequence[pd.Index]) -> Axis:
@@ -83,14 +89,7 @@ def flat_codes(labels: Sequence[pd.Index], ids: Sequence[Any]) -> Array:
     return flat
 
 
-def sum_records(
-    entries: Table,
-    load: Array,
-    width: int,
-    *,
-    mean: bool = False,
-    dtype: npt.DTypeLike = np.float64,
-) -> Any:
+def sum_records(entries: Table, load: Array, width: int, *, mean: bool = False) -> Any:
     """A CSR array, or a Dask array of CSR chunks if the table is lazy.
 
     Each part of `entries` is an `Entries`. `load` has the rough number of them in each row, by
@@ -111,22 +110,23 @@ def sum_records(
         pieces = List(*map(TaskRef, add_tasks(graph, f"{DEALT}-{uuid4().hex}", hold, slices)))
         for block in members.tolist():
             key = name, block, 0
-            graph[key] = Task(key, _block, pieces, *spans[block], width, dtype)
+            graph[key] = Task(key, _block, pieces, *spans[block], width)
     if not entries.lazy:
         return join(backend.compute(Job(graph, [(name, i, 0) for i in range(len(spans))]))[0])
-    row_bytes = min(float(load.mean()), width) * (np.dtype(dtype).itemsize + 4)
+    row_bytes = min(float(load.mean()), width) * _ENTRY_BYTES
     layer = MaterializedLayer(graph, annotations={ROW_BYTES: row_bytes})
     chunks = tuple(stop - start for start, stop in spans), (width,)
-    meta = sp.csr_array((0, 0), dtype=dtype)
+    meta = sp.csr_array((0, 0))
     return da.Array(HighLevelGraph({name: layer}, {name: set()}), name, chunks, meta=meta)
 
 
-def _entries(
-    frame: pd.DataFrame, labels: Sequence[pd.Index], value: str | None, negative: bool
-) -> Entries:
-    rows, *others = (frame[own.name] for own in labels)
-    values = numbers(frame, value, negative=negative) if value else np.ones(len(frame))
-    return codes(labels[0], rows), flat_codes(labels[1:], others), values
+def _entries(frame: pd.DataFrame, labels: Sequence[pd.Index], columns: Sequence[str]) -> Entries:
+    """Each record's cell, and the product of its `columns`."""
+    rows, *others = (codes(own, frame[own.name], strict=False) for own in labels)
+    values = np.prod([numbers(frame, column) for column in columns], axis=0)
+    kept = np.all([own >= 0 for own in others], axis=0)
+    flat = np.ravel_multi_index([own[kept] for own in others], tuple(map(len, labels[1:])))
+    return rows[kept], np.asarray(flat), values[kept]
 
 
 def _even_edges(load: Array, cores: int) -> list[int]:
@@ -160,7 +160,7 @@ def _between(piece: Array, first: int, last: int) -> Array:
     return piece[bisect_left(cells, first) : bisect_left(cells, last)].copy()
 
 
-def _block(pieces: list[Any], start: int, stop: int, width: int, dtype: npt.DTypeLike) -> Rows:
+def _block(pieces: list[Any], start: int, stop: int, width: int) -> Rows:
     pieces = [_between(fetch(piece), start * width, stop * width) for piece in pieces]
     cells, *terms = (
         np.concatenate([piece[field] for piece in pieces]) for field in pieces[0].dtype.names or ()
@@ -170,7 +170,7 @@ def _block(pieces: list[Any], start: int, stop: int, width: int, dtype: npt.DTyp
     values = sums[0] / sums[1] if len(sums) > 1 else sums[0]
     index = np.int32 if max(width, len(cells)) < 2**31 else np.int64
     indptr = np.searchsorted(cells, np.arange(stop - start + 1) * width)
-    return csr(values.astype(dtype), (cells % width).astype(index), indptr.astype(index), width)
+    return csr(values, (cells % width).astype(index), indptr.astype(index), width)
 
 
 def _summed(cells: Array, order: Array, terms: Sequence[Array]) -> tuple[Array, list[Array]]:

@@ -84,12 +84,11 @@ def plain_column(column: Any) -> Any:
     return column.astype(object) if column.dtype.kind == "T" else column
 
 
-def numbers(frame: pd.DataFrame, column: str, *, negative: bool = False) -> Array:
-    """A column as finite floats, which may be below zero only if `negative`."""
+def numbers(frame: pd.DataFrame, column: str) -> Array:
+    """A column as finite floats of 0 or more."""
     values = pd.to_numeric(frame[column], errors="coerce").to_numpy(np.float64, na_value=np.nan)
     refuse(frame, ~np.isfinite(values), f"The column {column!r} must hold finite numbers")
-    if not negative:
-        refuse(frame, values < 0, f"The column {column!r} has a negative value")
+    refuse(frame, values < 0, f"The column {column!r} has a negative value")
     return np.asarray(values)
 
 

@@ -105,7 +105,7 @@ def uncouple(
             f"row, column and value must name different columns, and a tensor's may not be "
             f"{ROW!r} or {COUNT!r}; they are {[*ids, value]}"
         )
-    matrix = as_cells(ratings, ids, value, mean=True, growth=1 + comparisons)
+    matrix, _ = as_cells(ratings, ids, value, growth=1 + comparisons)
     others = {mode: matrix.features.labels(own) for mode, own in zip(modes, ids[1:], strict=True)}
     secret = secrets.randbits(128) if random_state is None else random_state
     draw = _Draw(

@@ -11,7 +11,8 @@ from dask.typing import Key
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
-from dfactor.engine.threads import local_threads, one_blas_thread
+from dfactor.engine.process_settings import one_blas_thread
+from dfactor.engine.threads import local_threads
 
 Graph: TypeAlias = dict[Key, Any]
 

@@ -176,7 +176,7 @@ class Blocks:
         return _lazy(graph, label, ((shape[0],), (shape[1],)), dtype)
 
     def _pass(self, kernel: Callable[..., Any], model: tuple[Any, ...]) -> Pass:
-        return Pass(kernel, model, self._source.prepare, self._steps, self.transposed)
+        return Pass(kernel, model, self._source.prepare, self._steps, self.transposed, self.memory)
 
     def _footprint(self, nbytes: float) -> float:
         """Each thread holds a running total and a new term; finished totals wait beside them."""

@@ -8,9 +8,9 @@ from dask.typing import Key
 
 from dfactor.engine.block import Block
 from dfactor.engine.cluster import other_version
+from dfactor.engine.process_settings import one_blas_thread, reused_memory
 from dfactor.engine.recipes import Recipe
 from dfactor.engine.spill import Spilled, fetch, hold
-from dfactor.engine.threads import one_blas_thread
 from dfactor.engine.tokens import Unique
 from dfactor.version import VERSION
 
@@ -36,6 +36,8 @@ class Pass(Unique):
     """Applied as a block is read, before it is cached."""
     steps: tuple[Step, ...]
     transposed: bool
+    memory: int = 0
+    """The bytes that each process may hold."""
     cache: float | None = None
     """When this pass fills the cache: the bytes that it may keep, per block."""
     state: float | None = None
@@ -73,7 +75,7 @@ def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None
         raise other_version("A worker", VERSION, work.version)
     total, kept, updated = None, [], []
     room = (work.cache or 0) * len(partition.pieces)
-    with one_blas_thread():
+    with one_blas_thread(), reused_memory(work.memory):
         for number, piece in enumerate(partition.pieces):
             block = work.read(piece)
             if work.cache is not None and isinstance(piece, Recipe):

@@ -1,16 +1,15 @@
-"""Threads of this process: one for BLAS inside a task, and a pool for the driver's own work."""
+"""A pool of threads for the driver's own work."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 import dask
 import dask.system
-import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, for the controller to find.
-from threadpoolctl import ThreadpoolController
+
+from dfactor.engine.process_settings import one_blas_thread
 
 T = TypeVar("T")
 
@@ -55,39 +54,3 @@ def spread(function: Callable[[Any], T], items: Sequence[Any], threads: int = 0)
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits none of its parent's threads."""
     return ThreadPoolExecutor(max(dask.system.CPU_COUNT, local_threads()), "dfactor")
-
-
-class _BlasLimit:
-    """BLAS has one setting a process, so it is lifted only when the last holder leaves."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._before: list[int] = []
-
-    @cached_property
-    def _libraries(self) -> list[Any]:
-        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._before = [library.get_num_threads() for library in self._libraries]
-                self._set([1] * len(self._before))
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._set(self._before)
-
-    def __call__(self) -> "_BlasLimit":
-        return self
-
-    def _set(self, threads: list[int]) -> None:
-        for library, count in zip(self._libraries, threads, strict=True):
-            library.set_num_threads(count)
-
-
-one_blas_thread = _BlasLimit()

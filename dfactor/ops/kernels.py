@@ -44,7 +44,7 @@ class Kernel:
 
     def between(self, x: Rows, y: Rows) -> Array:
         """The whole matrix, in float64."""
-        return self.against(dense(y), np.float64).whole(x)
+        return self.against(dense(y), np.float64).fill(x, np.empty((x.shape[0], y.shape[0])))
 
     def against(self, landmarks: Array, dtype: Any) -> "Columns":
         points = landmarks.astype(np.float64) - self.origin
@@ -69,12 +69,13 @@ class Columns:
     kernel: Kernel
     right: Array
 
-    def whole(self, x: Rows) -> Array:
-        out, filled = np.empty((x.shape[0], self.right.shape[1])), 0
+    def fill(self, x: Rows, out: Array, less: Array | float = 0.0) -> Array:
+        """The first rows of `out`, holding the values for `x`."""
+        filled = 0
         for values in self.tiles(x):
-            out[filled : filled + len(values)] = values
+            np.subtract(values, less, out=out[filled : filled + len(values)])
             filled += len(values)
-        return out
+        return out[:filled]
 
     def tiles(self, x: Rows) -> Iterator[Array]:
         """Their values for the rows of `x`, in pieces that stay in cache. Each is the caller's."""

@@ -1,10 +1,11 @@
 """Count, mean and scatter of a block's columns, in a form that merges without losing digits."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from dfactor.ops.arrays import Array, Rows, by_column, dense, is_sparse, tiles, with_values
+from dfactor.ops.arrays import Array, Rows, by_column, dense, divide, is_sparse, tiles, with_values
 from dfactor.ops.jit import kernel
 
 _TILE_ROWS = 4096
@@ -16,7 +17,8 @@ SCATTER_COST = 50
 
 @dataclass(frozen=True)
 class Moments:
-    count: float
+    count: Any
+    """Of the rows. With gaps it is an array, by column, and `scatter` only the diagonal."""
     mean: Array
     scatter: Array
     """Sums of products about the mean: p x p, or only their diagonal."""
@@ -32,12 +34,10 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         """Chan, Golub and LeVeque (1979)."""
-        if not self.count or not other.count:
-            return self if self.count else other
         count, step = self.count + other.count, other.mean - self.mean
-        scatter = self.scatter + other.scatter
-        _add_square(scatter, step, self.count * other.count / count)
-        return Moments(count, self.mean + step * (other.count / count), scatter)
+        scatter, share = self.scatter + other.scatter, divide(other.count, count)
+        _add_square(scatter, step, self.count * share)
+        return Moments(count, self.mean + step * share, scatter)
 
     @property
     def diagonal(self) -> Array:
@@ -117,9 +117,9 @@ def _sparse_sums(x: Rows, full: bool) -> tuple[Array, Array, Array]:
     return shift, sums, products
 
 
-def _add_square(scatter: Array, vector: Array, weight: float) -> None:
+def _add_square(scatter: Array, vector: Array, weight: Any) -> None:
     if scatter.ndim == 1:
-        scatter += weight * vector**2
+        scatter += weight * vector * vector
         return
     height = max(_CACHED_CELLS // 4 // len(vector), 1)
     for lines, own in zip(tiles(scatter, height), tiles(weight * vector, height), strict=True):

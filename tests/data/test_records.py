@@ -38,20 +38,20 @@ def stored(matrix):
 
 
 @pytest.mark.parametrize("kind", TABLE_FORMS)
-def test_every_form_of_table_sums_as_pandas_does(kind, scheduler, tmp_path):
+def test_every_form_of_table_averages_as_pandas_does(kind, scheduler, tmp_path):
     frame = records()
     with dask.config.set({"dfactor.memory-limit": "100kB"}):  # Several parts, all spilled.
-        matrix = as_cells(TABLE_FORMS[kind](frame, tmp_path / "table"), IDS, "stars")
+        matrix, _ = as_cells(TABLE_FORMS[kind](frame, tmp_path / "table"), IDS, "stars")
         found = stored(matrix)
     assert (found == 0).any()
-    pd.testing.assert_series_equal(found, frame.groupby(IDS).stars.sum())
+    pd.testing.assert_series_equal(found, frame.groupby(IDS).stars.mean())
 
 
 @given(st.integers(1, 200), st.integers(1, 12), st.integers(0, 100))
 def test_means_do_not_depend_on_the_partitions(n, partitions, seed):
     frame = records(n, seed)
     lazy, day = dd.from_pandas(frame, partitions), int(frame.day[0])
-    matrix = as_cells(lazy[lazy.day == day], IDS[:2], "stars", mean=True)
+    matrix, _ = as_cells(lazy[lazy.day == day], IDS[:2], "stars")
     expected = frame[frame.day == day].groupby(IDS[:2]).stars.mean()
     pd.testing.assert_series_equal(stored(matrix), expected)
 
@@ -61,11 +61,11 @@ def test_records_are_read_once_for_ids_and_once_for_all_passes():
 
     def read(number):
         reads.append(number)
-        return records(500, number)
+        return records(500, number).assign(user=np.arange(500) + 500 * number, stars=1.0)
 
-    lazy = dd.from_map(read, range(10), meta=records(1))
+    lazy = dd.from_map(read, range(10), meta=records(1).assign(user=0))
     with dask.config.set({"dfactor.memory-limit": "20kB"}), Run("Test") as run:
-        blocks = as_cells(lazy, IDS).blocks(run)
+        blocks = as_cells(lazy, IDS, "stars")[0].blocks(run)
         totals = [blocks.reduce("sum", lambda block: block.x.sum()) for _ in range(3)]
     assert totals == [5000] * 3
     assert sorted(reads) == sorted([*range(10)] * 2)

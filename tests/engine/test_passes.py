@@ -1,5 +1,7 @@
 import gc
 import logging
+import platform
+import resource
 
 import dask
 import dask.array as da
@@ -154,6 +156,20 @@ def test_blas_has_one_thread_inside_a_pass_only():
     with Run("test") as run:
         assert set(Blocks(run, X).reduce("threads", threads)) == {1}
     assert threads() == before
+
+
+def page_faults(_=None):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(100):
+        np.ones(2**17)
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Dask tunes only glibc's malloc")
+def test_a_worker_reuses_working_arrays_inside_a_pass(client):
+    pages = 2**20 // resource.getpagesize()
+    with Run("test") as run:
+        assert Blocks(run, da.from_array(X, -1)).reduce("faults", page_faults) < 5 * pages
 
 
 def test_progress_is_a_bar_or_a_log(scheduler, monkeypatch, capsys, caplog):

@@ -164,7 +164,11 @@ def test_units_do_not_matter(unit):
 def test_a_ridge_chosen_on_a_sample_is_as_good_and_takes_few_passes(monkeypatch):
     train, test = ratings((1500, 40))
     tables = dfactor.uncouple(train, 2)
+    copied = UncoupledNMF(3).fit(*tables)
+    monkeypatch.setattr(sample, "_SMALL_CELLS", 0)
     whole = UncoupledNMF(3).fit(*tables)
+    assert copied.alpha_ == pytest.approx(whole.alpha_)
+    assert copied.n_passes_ < whole.n_passes_ / 2
     monkeypatch.setattr(sample, "_CELLS", 8000)
     monkeypatch.setattr(sample, "_ROWS", 100)
     sampled = UncoupledNMF(3).fit(*tables)

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from dfactor import engine
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, Rows, divide, join, tiles
 from dfactor.ops.products import centred_times
@@ -58,8 +59,10 @@ class Quadratic:
         whiteners = np.zeros((*means.shape, max(common.shape[1], 1)))
         rounding = np.finfo(float).eps * 100 / spread.values.min(initial=1)
         least = max(_NULL, min(rounding, 1e-3))
-        for i, covariance in enumerate(spread.covariances):
-            whitener, volume = _whitener(common.T @ covariance @ common, least)
+        found = engine.spread(
+            lambda own: _whitener(common.T @ own @ common, least), spread.covariances
+        )
+        for i, (whitener, volume) in enumerate(found):
             whiteners[i, spread.live, : len(whitener)] = common @ whitener
             offsets[i] += volume
         volume = np.linalg.slogdet(common.T @ common)[1] / 2

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from dfactor.engine import one_blas_thread
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.classes import ClassMoments
 from dfactor.ops.spectrum import inverse_factor
@@ -86,7 +87,8 @@ class Spread:
         correlations = (divide(divide(own, s), s[:, None]) for own, s in spreads)
         # A matrix has a Cholesky factor only if all its eigenvalues are above zero.
         lowered = (own - least * np.eye(len(own)) for own in correlations if len(own))
-        return all(inverse_factor(own, 0) is not None for own in lowered)
+        with one_blas_thread():  # The threads of NumPy's BLAS and SciPy's would contend.
+            return all(inverse_factor(own, 0) is not None for own in lowered)
 
 
 def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float, pooled: Array) -> float:

@@ -160,11 +160,8 @@ def _sums(
     panel = np.empty((min(height, block.x.shape[0]), m), shift.dtype)
     ones = np.ones(len(panel), shift.dtype)
     for rows in tiles(block.x, height):
-        filled = 0
-        for values in columns.tiles(rows):
-            np.subtract(values, shift, out=panel[filled : filled + len(values)])
-            filled += len(values)
-        features = panel[:filled] if whitener is None else panel[:filled] @ whitener.T
-        sums += ones[:filled] @ features
+        features = columns.fill(rows, panel, shift)
+        features = features if whitener is None else features @ whitener.T
+        sums += ones[: len(features)] @ features
         products += (features if right is None else features @ right).T @ features
     return sums, products, float(columns.kernel.diagonal(block.x).sum())

@@ -23,6 +23,7 @@ from dfactor.engine.partition import merge
 from dfactor.ops import grams
 from dfactor.ops.arrays import Array, dense, divide, tiles
 from dfactor.ops.cells import split_gaps
+from dfactor.ops.moments import Moments
 from dfactor.ops.spectrum import signs
 from dfactor.ops.weighing import weighed
 from dfactor.solvers.loop import extrapolated
@@ -36,21 +37,6 @@ _EVERY_COMPONENT = 64
 _LEAST_NOISE = 1e-10
 # EM closes the remaining distance slowly, so its last step must be well under `tol`.
 _STEP = 0.05
-
-
-@dataclass(frozen=True)
-class _Spread:
-    """Of each feature's observed cells."""
-
-    count: Array
-    mean: Array
-    squares: Array
-
-    def __add__(self, other: "_Spread") -> "_Spread":
-        count, shift = self.count + other.count, other.mean - self.mean
-        share = divide(other.count, count)
-        squares = self.squares + other.squares + shift**2 * share * self.count
-        return _Spread(count, self.mean + shift * share, squares)
 
 
 @dataclass(frozen=True)
@@ -68,7 +54,7 @@ def gappy(data: Blocks, problem: Problem) -> Components:
     spread, rows = data.reduce("spread", _spread)
     present = spread.count > 0
     problem.check_size(rows, int(present.sum()))
-    squares = divide(spread.squares, spread.count - 1) * (rows - 1)
+    squares = divide(spread.scatter, spread.count - 1) * (rows - 1)
     scale = problem.scale(squares, rows)
     squares = squares if problem.center else squares + rows * spread.mean**2
     factor = problem.factor(scale) * (squares > 0)
@@ -223,5 +209,5 @@ def _spread(block: Block) -> Any:
         mean = divide(x.sum(axis=0), count)
         squares = (((x - mean) * ~missing) ** 2).sum(axis=0)
         rows = int((~missing.all(axis=1)).sum())
-        total = merge(total, (_Spread(count, origin + mean, squares), rows))
+        total = merge(total, (Moments(count, origin + mean, squares), rows))
     return total

@@ -115,10 +115,11 @@ def split_gradient(
 ) -> Sums:
     """sum phi'' b+ h and sum phi'' (a y + b-) h"""
     y = cells.predictions(factors) if y is None else y
-    falling, rising = weighing.slopes(cells.a, cells.b, y, divergence.curvature(y))
-    down = cells.total(falling, factors, mode)
-    counts = divergence == KULLBACK_LEIBLER
-    up = cells.total_weight(factors, mode) if counts else cells.total(rising, factors, mode)
+    if divergence == KULLBACK_LEIBLER:
+        down, up = cells.total(cells.b / y, factors, mode), cells.total_weight(factors, mode)
+    else:
+        terms = weighing.slopes(cells.a, cells.b, y, divergence.curvature(y))
+        down, up = (cells.total(own, factors, mode) for own in terms)
     return down, up, row_losses(divergence, cells, factors, mode, y) if with_loss else np.zeros(0)
 
 

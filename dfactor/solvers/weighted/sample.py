@@ -12,7 +12,7 @@ from dfactor.ops.sampling import uniform
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.tensor import Tensor
 
-_CELLS = 2**18
+_CELLS, _SMALL_CELLS = 2**18, 2**21
 _ROWS = 1000
 _ROWS_PER_COMPONENT = 50
 _DEPTH = 25
@@ -24,11 +24,21 @@ _HEAVY = 10
 
 def sampled(tensor: Tensor, rank: int, seed: int, run: Run) -> Tensor | None:
     """One pass, unless the sample would be most of the data or would not fit."""
-    data, layout, n = tensor.data, tensor.layout, tensor.data.shape[0]
     cells, rows = max(_CELLS, _DEPTH * max(tensor.shape[1:])), _ROWS_PER_COMPONENT * rank
     share = max(cells / tensor.cells, max(rows, _ROWS) / tensor.rows)
-    size = tensor.cells * _CELL_BYTES if layout.listed else 2 * n * data.row_bytes
-    if share > 0.4 or not data.fits(share * size / 4):
+    return None if share > 0.4 else _drawn(tensor, share, seed, run)
+
+
+def at_hand(tensor: Tensor, run: Run) -> Tensor:
+    """A small tensor, in memory. Scheduling a pass over it would cost more than the pass."""
+    copy = _drawn(tensor, 1.0, 0, run) if tensor.cells <= _SMALL_CELLS else None
+    return copy or tensor
+
+
+def _drawn(tensor: Tensor, share: float, seed: int, run: Run) -> Tensor | None:
+    data, layout = tensor.data, tensor.layout
+    size = tensor.cells * _CELL_BYTES if layout.listed else 2 * data.shape[0] * data.row_bytes
+    if not data.fits(share * size / 4):
         return None
     heavy, beta = _HEAVY * tensor.energy / tensor.weight, getattr(tensor.divergence, "beta", 0)
     parts = data.reduce("sample", _draw, layout, share, heavy if beta >= 1 else np.inf, beta, seed)

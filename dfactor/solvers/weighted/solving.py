@@ -19,7 +19,7 @@ from dfactor.solvers.loop import Stop, iterate
 from dfactor.solvers.weighted.descent import Held, Point, Setting, descend
 from dfactor.solvers.weighted.penalty import Penalty, Terms
 from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, ProjectedGradient, Rule
-from dfactor.solvers.weighted.sample import sampled
+from dfactor.solvers.weighted.sample import at_hand, sampled
 from dfactor.solvers.weighted.tensor import Tensor
 
 FLOOR = 1e-12
@@ -103,8 +103,10 @@ def solve(tensor: Tensor, problem: Problem) -> Solution:
             small = sampled(tensor, problem.components, problem.seed, run)
         # The ridge has to outweigh the noise's largest singular value, and grows in proportion.
         growth = _noise_edge(tensor) / _noise_edge(small or tensor)
-        if ridge == "auto":
-            ridge = _tuned(small or tensor, problem) * (growth * _MORE_ROWS if small else 1)
+        if ridge == "auto" and small:
+            ridge = _tuned(small, problem) * growth * _MORE_ROWS
+        elif ridge == "auto":
+            ridge = _tuned(tensor if tensor.layout.trailing else at_hand(tensor, run), problem)
         for restart in range(problem.restarts):
             own = replace(problem, seed=problem.seed + restart)
             if seeks_start:
