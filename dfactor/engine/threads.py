@@ -29,22 +29,22 @@ def spread(function: Callable[[Any], T], items: Sequence[Any], threads: int = 0)
 
     def work() -> None:
         try:
-            while waiting:
-                try:
-                    number, item = waiting.pop()
-                except IndexError:  # Another thread took the last.
-                    return
-                results[number] = function(item)
+            with one_blas_thread():
+                while waiting:
+                    try:
+                        number, item = waiting.pop()
+                    except IndexError:  # Another thread took the last.
+                        return
+                    results[number] = function(item)
         finally:
             waiting.clear()
 
-    with one_blas_thread():
-        helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-        try:
-            work()
-        finally:
-            # One that has not started is waiting behind other callers, perhaps behind this one.
-            errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    try:
+        work()
+    finally:
+        # One that has not started is waiting behind other callers, perhaps behind this one.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
     return [results[number] for number in range(len(items))]

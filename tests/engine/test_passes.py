@@ -2,6 +2,7 @@ import gc
 import logging
 import platform
 import resource
+import threading
 
 import dask
 import dask.array as da
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 from dfactor import NMF, PCA
-from dfactor.engine import Blocks, Run, progress
+from dfactor.engine import Blocks, Run, process_settings, progress, spread
 from tests.containers import Counted, stored
 from tests.memory import peak_growth
 from tests.planted import parts
@@ -155,7 +156,32 @@ def test_blas_has_one_thread_inside_a_pass_only():
     before = threads()
     with Run("test") as run:
         assert set(Blocks(run, X).reduce("threads", threads)) == {1}
+        lazy = Blocks(run, da.from_array(X, (500, -1)))
+        seen = lazy.map(
+            "threads", lambda b: np.full(len(b.x), max(threads())), width=None, dtype=int
+        )
+    assert seen.max().compute(scheduler="threads", num_workers=2) == 1
     assert threads() == before
+
+
+def test_a_blas_with_a_count_for_each_thread_is_limited_in_each(monkeypatch):
+    class Library(threading.local):
+        count = 4
+
+        def get_num_threads(self):
+            return self.count
+
+        def set_num_threads(self, count):
+            self.count = count
+
+    def count(_):
+        both.wait(30)
+        return library.count
+
+    library, both = Library(), threading.Barrier(2)
+    monkeypatch.setattr(process_settings, "_blas", lambda per_thread: [library] * per_thread)
+    assert spread(count, range(2), 2) == [1, 1]
+    assert library.count == 4
 
 
 def page_faults(_=None):
