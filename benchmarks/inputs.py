@@ -72,6 +72,11 @@ def counts(rows, columns, depth, log=True):
     return x.log1p() if log else x
 
 
+def outer_sum(weights, factors):
+    modes = "ijkl"[: len(factors)]
+    return np.einsum(f"r,{'r,'.join(modes)}r->{modes}", weights, *factors, optimize=True)
+
+
 def tensor(shape, rank):
     """Overlapping gamma parts whose weight falls as i^-0.7, under 32% multiplicative noise."""
 
@@ -79,7 +84,7 @@ def tensor(shape, rank):
         rng = np.random.default_rng(SEED)
         factors = [rng.gamma(0.5, size=(size, rank)).astype("f4") for size in shape]
         weights = (np.arange(1, rank + 1) ** -0.7).astype("f4")
-        x = np.einsum("r,ir,jr,kr->ijk", weights, *factors, optimize=True)
+        x = outer_sum(weights, factors)
         np.save(path, np.ascontiguousarray(x * rng.standard_gamma(10, shape, "f4") / 10))
 
     return np.load(made_once(f"tensor-{'x'.join(map(str, shape))}-{rank}.npy", write))

@@ -1,5 +1,8 @@
 """The benchmark page, in Markdown."""
 
+from collections import defaultdict
+from itertools import compress
+
 from benchmarks import inputs, machine
 from benchmarks.targets import findings, first
 
@@ -51,20 +54,25 @@ def _misses(sections, results):
     missed = sorted(
         (own for own in judged if own[0].distance > 1), key=lambda own: -own[0].distance
     )
+    alike = defaultdict(list)
+    for own, section, case in missed:
+        title = f"{section.title}: {case.title}" if section.brief else case.title
+        cause = case.limit or own.cause
+        alike[section.title, own.wanted, cause or title].append(
+            [title, own.wanted, own.measured, cause]
+        )
     rows = [
-        [
-            f"{section.title}: {case.title}" if section.brief else case.title,
-            own.wanted,
-            own.measured,
-            case.limit,
-        ]
-        for own, section, case in missed
+        [title + f", and {len(more)} more" * bool(more), *rest]
+        for (title, *rest), *more in alike.values()
     ]
     count = f"{len(judged) - len(missed)} of {len(judged)} targets are met."
     if not missed:
         return count
     table = _table(["Case", "Target", "Measured", "Cause"], rows, left=4)
-    return f"{count} These are the others, worst first.\n\n{table}"
+    return (
+        f"{count} These are the others, worst first. Cases that share a section and a cause\n"
+        f"share a row, which gives the worst.\n\n{table}"
+    )
 
 
 def _full(case, results):
@@ -117,4 +125,5 @@ def _score(found):
 
 def _table(header, rows, left=1):
     rule = ["---"] * left + ["--:"] * (len(header) - left)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    return "\n".join(f"| {' | '.join(compress(row, filled))} |" for row in [header, rule, *rows])

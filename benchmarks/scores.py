@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 from sklearn.metrics.pairwise import rbf_kernel
 
+from benchmarks.inputs import outer_sum
 from dfactor.ops import nnls
 
 
@@ -65,6 +66,4 @@ def amari_distance(model, mixing):
 
 def tensor_error(x, model):
     weights, factors = (model.weights_, model.factors_) if hasattr(model, "factors_") else model
-    factors = map(np.asarray, factors)
-    rebuilt = np.einsum("r,ir,jr,kr->ijk", np.asarray(weights, "f8"), *factors, optimize=True)
-    return relative_error(rebuilt, x)
+    return relative_error(outer_sum(np.asarray(weights, "f8"), list(map(np.asarray, factors))), x)

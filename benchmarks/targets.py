@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.case import FLOOR, OURS
+from benchmarks.places import CLUSTER, SHELL
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,8 @@ class Finding:
     measured: str
     distance: float
     """How many times worse than wanted. Up to 1, the target is met."""
+    cause: str = ""
+    """The usual one of a miss, for a case that gives none."""
 
 
 def timed(results):
@@ -80,6 +83,7 @@ class Beside:
 
     doors: tuple[str, ...]
     base: tuple[str, ...]
+    cause: str = ""
     times: float = 1.3
 
     def judge(self, results):
@@ -92,7 +96,21 @@ class Beside:
         if ratios:
             worst = max(ratios, key=ratios.get)
             wanted = f"at most {self.times:g} times {' + '.join(self.base)}"
-            yield Finding(wanted, f"{ratios[worst]:.2f} for {worst}", ratios[worst] / self.times)
+            measured = f"{ratios[worst]:.2f} for {worst}"
+            yield Finding(wanted, measured, ratios[worst] / self.times, self.cause)
+
+
+def beside_memory(memory, reading, *on_threads):
+    """Every other way in costs little more than the call on data in `memory`, plus `reading`."""
+    return (
+        Beside(on_threads, (memory, reading)),
+        Beside(
+            (CLUSTER,),
+            (memory, reading),
+            "Scheduling each pass, and fetching results",
+        ),
+        Beside((SHELL,), (memory, reading), "A new process starts Python and imports"),
+    )
 
 
 def findings(case, results):

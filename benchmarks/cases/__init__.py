@@ -4,7 +4,8 @@ from importlib import import_module
 
 _MODULES = (
     *("nmf", "pca", "tensors", "toolbox", "regression", "forecasting", "uncoupled", "omics"),
-    *("out_of_core", "methods", "ranks", "doors", "layouts", "files", "start_up", "scheduling"),
+    *("out_of_core", "methods", "ranks", "doors", "other_doors", "layouts", "files"),
+    *("start_up", "scheduling"),
 )
 
 

@@ -1,22 +1,21 @@
-"""Each method's fit, and what it then does with data, through each interface."""
+"""Each method's fit of a dense matrix, and what it then does with data, through each interface."""
 
-from functools import cache, partial
+from functools import lru_cache, partial
+from tempfile import TemporaryDirectory
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from distributed import Client
 
 from benchmarks import inputs
 from benchmarks.case import Case, Section
-from benchmarks.cases.out_of_core import LOCAL
 from benchmarks.methods import METHODS
-from benchmarks.targets import Beside
+from benchmarks.places import CLUSTER, SHELL, fit_in_shell, on_cluster, shell
+from benchmarks.targets import beside_memory
 
 ROWS, COLUMNS, RANK = inputs.about(150_000), inputs.about(400), 12
-READING, CLUSTER = "floor: reading", "two workers"
+READING = "floor: reading"
 DOORS = {
     "NumPy": lambda data: data.x,
     "pandas": lambda data: data.frame,
@@ -28,58 +27,74 @@ DOORS = {
 }
 
 
-@cache
-def client():
-    return Client(n_workers=2, set_as_default=False, **LOCAL)
-
-
-def on_cluster():
-    return dask.config.set(scheduler=client())
-
-
-def contained(data, name):
-    import anndata
-
+def stored(name, values, dims, coords=None):
     def write(path):
-        array = xr.DataArray(data.x, dims=("t", "x"), name="v")
-        array.chunk(t=min(10_000, len(data.x) // 8)).to_zarr(path, mode="w")
+        array = xr.DataArray(values, coords, dims, name="v")
+        array.chunk(t=min(10_000, len(values) // 8)).to_zarr(path, mode="w")
 
-    data.path = str(inputs.made_once(f"doors-{name}-{len(data.x)}.zarr", write))
-    data.frame, data.cells = pd.DataFrame(data.x, copy=False), anndata.AnnData(data.x)
+    return str(inputs.made_once(f"doors-{name}-{len(values)}.zarr", write))
+
+
+def with_model(data, model):
+    """The command line needs it saved."""
+    data.model, data.folder = model, TemporaryDirectory()
+    data.saved = f"{data.folder.name}/model"
+    model.save(data.saved)
     return data
 
 
-_last = {}
-
-
+@lru_cache(1)
 def load(method):
     """The two cases of a method share its data."""
-    if method.name not in _last:
-        _last.clear()
-        data = contained(method.load(ROWS // method.cost, COLUMNS, RANK), method.name)
-        data.model = method.fit(method.ours, data)
-        _last[method.name] = data
-    return _last[method.name]
+    import anndata
+
+    data = method.load(ROWS // method.cost, COLUMNS, RANK)
+    y = getattr(data, "y", None)
+    data.options, classes = {}, None
+    if np.ndim(y) == 1:
+        data.options, classes = {"y": "kind"}, {"kind": ("t", y)}
+    elif y is not None:
+        data.options = {"y": stored(f"{method.name}-y", y, ("t", "y"))}
+    data.path = stored(method.name, data.x, ("t", "x"), classes)
+    data.frame, data.cells = pd.DataFrame(data.x, copy=False), anndata.AnnData(data.x)
+    return with_model(data, method.fit(method.ours, data))
 
 
-def through_doors(name, title, load, work, metric="", score=None):
+def through_doors(name, title, load, doors, read, work, in_shell):
+    """The first of `doors` is to data in memory."""
     contestants = {
-        door: lambda data, enter=enter: work(data, enter(data)) for door, enter in DOORS.items()
+        door: lambda data, enter=enter: work(data, enter(data)) for door, enter in doors.items()
     }
-    contestants[READING] = lambda data: xr.open_zarr(data.path).v.data.sum().compute()
-    target = Beside(tuple(DOORS)[1:], ("NumPy", READING))
-    return Case(name, title, load, contestants, metric, score, (target,), {CLUSTER: on_cluster})
+    contestants |= {SHELL: in_shell, READING: read}
+    memory, *others = (door for door in doors if door != CLUSTER)
+    targets = beside_memory(memory, READING, *others)
+    return Case(name, title, load, contestants, targets=targets, settings={CLUSTER: on_cluster})
+
+
+def fit_by_command(data):
+    return fit_in_shell(data.model, data.path, **data.options)
+
+
+def transform_by_command(data):
+    shell("transform", data.saved, data.path, "OUTPUT")
+
+
+def read(data):
+    xr.open_zarr(data.path).v.data.sum().compute()
 
 
 def cases(method):
     title = f"{method.title}, {ROWS // method.cost:,} rows"
     yield through_doors(
-        *(f"door-{method.name}-fit", f"{title}: fit", partial(load, method)),
+        *(f"door-{method.name}-fit", f"{title}: fit", partial(load, method), DOORS, read),
         lambda data, x: method.fit(method.ours, data, x),
+        fit_by_command,
     )
     yield through_doors(
-        *(f"door-{method.name}-apply", f"{title}: {method.applies}", partial(load, method)),
+        f"door-{method.name}-apply",
+        *(f"{title}: {method.applies}", partial(load, method), DOORS, read),
         lambda data, x: np.asarray(getattr(data.model, method.applies)(x)),
+        transform_by_command,
     )
 
 
@@ -88,8 +103,9 @@ SECTIONS = [
         "Interfaces",
         [case for name, method in METHODS.items() if name != "is" for case in cases(method)],
         f"{COLUMNS} features, k={RANK}. pandas and AnnData are in memory. The others read a Zarr "
-        "store, and lazy results\nare computed. The target is at most 1.3 times NumPy plus reading "
-        "with xarray.",
+        "store, and lazy results\nare computed; the command line also writes them. The target is "
+        "at most 1.3 times NumPy plus reading with\nxarray. It is meant for large inputs, such as "
+        "[the 5 GB store](#out-of-core-and-on-workers). On these, fixed costs show.",
         brief=True,
     )
 ]

@@ -9,9 +9,9 @@ import zarr
 import dfactor
 from benchmarks import inputs
 from benchmarks.case import Case, Section
-from benchmarks.cases.doors import on_cluster
+from benchmarks.places import CLUSTER, on_cluster
 from benchmarks.scores import round_trip_error
-from benchmarks.targets import Beside
+from benchmarks.targets import beside_memory
 
 ROWS, COLUMNS = inputs.about(200_000, 20_000), inputs.about(600)
 LAYOUTS = {
@@ -48,13 +48,13 @@ def case(number, title, layout, model):
         {
             "NumPy": lambda data: model.fit(data.x),
             "threads": lambda data: model.fit(data.path),
-            "two workers": lambda data: model.fit(data.path),
+            CLUSTER: lambda data: model.fit(data.path),
             READING: lambda data: da.from_zarr(data.path).sum().compute(),
         },
         "error",
         lambda data, model: round_trip_error(data.x[:5000], model),
-        (Beside(("threads", "two workers"), ("NumPy", READING)),),
-        {"two workers": on_cluster},
+        beside_memory("NumPy", READING, "threads"),
+        {CLUSTER: on_cluster},
     )
 
 

@@ -12,7 +12,7 @@ import dfactor
 from benchmarks import floors, inputs
 from benchmarks.case import Case, Section
 from benchmarks.methods import METHODS
-from benchmarks.targets import Faster
+from benchmarks.targets import Accurate, Faster
 
 PEER = "scikit-learn"
 ROWS, COLUMNS, RANK = inputs.about(60_000), inputs.about(300), 10
@@ -25,7 +25,8 @@ def makers(method):
 
 def fitting(name, title, method, load):
     contestants = {own: partial(method.fit, make) for own, make in makers(method).items()}
-    return Case(name, title, load, contestants, method.metric, method.score, (Faster(),))
+    accurate = Accurate(1e-3) if method.name == "pca" else Accurate(1.0005, PEER)
+    return Case(name, title, load, contestants, method.metric, method.score, (Faster(), accurate))
 
 
 @cache

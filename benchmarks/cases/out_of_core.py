@@ -3,25 +3,20 @@
 import atexit
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 
 import dask
 import dask.array as da
 import zarr
-from distributed import Client
 
 import dfactor
 from benchmarks import floors, inputs
 from benchmarks.case import Case, Section
+from benchmarks.places import CLUSTER, SHELL, fit_in_shell, workers
 from benchmarks.scores import round_trip_error
-from benchmarks.targets import Beside, Faster, Under
-
-LOCAL = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+from benchmarks.targets import Faster, Under, beside_memory
 
 
 def limited(model, path):
@@ -29,23 +24,8 @@ def limited(model, path):
         return model.fit(path)
 
 
-def command(method, k, path):
-    with tempfile.TemporaryDirectory() as folder:
-        line = ["-m", "dfactor", "fit", method, path, f"{folder}/m", "-k", str(k)]
-        subprocess.run([sys.executable, *line], check=True, capture_output=True)
-        return dfactor.load(f"{folder}/m")
-
-
 def read(path):
     da.from_zarr(path).sum().compute()
-
-
-@contextmanager
-def workers(count, memory="auto"):
-    """One thread each, with dfactor imported."""
-    with Client(n_workers=count, memory_limit=memory, **LOCAL) as client:
-        client.run(lambda: bool(dfactor.PCA and dfactor.NMF))
-        yield
 
 
 def five_gigabytes():
@@ -80,9 +60,9 @@ def doors(method, k):
         f"{method.upper()}, k={k}, of the 5 GB store. A worker has one thread and 2 GB",
         five_gigabytes,
         {
-            "two workers": model.fit,
+            CLUSTER: model.fit,
             "one worker": model.fit,
-            "the command line": partial(command, method, k),
+            SHELL: partial(fit_in_shell, model),
             "NumPy": lambda path: model.fit(loaded(path)),
             "floor: reading with Dask": read,
         },
@@ -90,13 +70,14 @@ def doors(method, k):
         relative_error,
         (
             Faster(1.7, ("one worker",)),
-            Beside(("the command line",), ("NumPy", "floor: reading with Dask")),
+            *beside_memory("NumPy", "floor: reading with Dask"),
         ),
         {
-            "two workers": partial(workers, 2, "2GB"),
+            CLUSTER: partial(workers, 2, "2GB"),
             "one worker": partial(workers, 1, "2GB"),
             "NumPy": lambda: nullcontext(loaded(five_gigabytes())),
         },
+        limit="The workers cannot hold the store, so each pass reads it again" * (method == "nmf"),
     )
 
 

@@ -30,7 +30,8 @@ def ikpls(data, k):
 def products(data):
     x, y = data.x, data.y
     floors.on_all_cores(
-        lambda own: [x[a].T @ y[a] for a in own], [slice(10_000), slice(10_000, None)]
+        lambda own: [(x[a].T @ x[a], x[a].T @ y[a]) for a in own],
+        [slice(10_000), slice(10_000, None)],
     )
 
 
@@ -42,12 +43,12 @@ CASE = Case(
         "dfactor": lambda data: dfactor.NMFRegressor(10).fit(data.x, data.y),
         "scikit-learn": lambda data: PLSRegression(10, scale=False).fit(data.x, data.y),
         "ikpls": partial(ikpls, k=10),
-        "floor: X'Y": products,
+        "floor: X'X and X'Y": products,
     },
     "held-out relative error",
     lambda data, model: relative_error(model.predict(data.new_x), data.new_y),
     (Faster(2, ("ikpls",)), Accurate(1.0005, "ikpls")),
-    limit="X'Y, which its table shows as the floor. PLS is another "
-    "model, with signs and an intercept",
+    limit="The floor in its table is near half of ikpls's time. PLS is another model, with signs "
+    "and an intercept",
 )
 SECTIONS = [Section("Regression", [CASE])]

@@ -31,7 +31,8 @@ def cluster(workers):
         )
         _open[workers] = Client(local)
         _open[workers].wait_for_workers(workers)
-        measure(_open[workers], 200)  # Imports.
+        _open[workers].run(lambda: bool(Blocks))  # Imports.
+        measure(_open[workers], 200)
     return _open[workers]
 
 

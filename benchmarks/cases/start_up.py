@@ -1,14 +1,11 @@
 """What a new process costs: imports, loading compiled code, and compiling it on a new install."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 
 from benchmarks import inputs
 from benchmarks.case import Case, Section
-from benchmarks.targets import Under
+from benchmarks.places import python, shell
+from benchmarks.targets import Faster, Under
 
 _DATA = (
     "import numpy as np, scipy.sparse as sp; x = np.random.default_rng(0).random((1000, 50), 'f')"
@@ -24,13 +21,6 @@ FITS = {
 }
 
 
-def python(*arguments, cold=False):
-    with tempfile.TemporaryDirectory() as folder:
-        line = [own.replace("OUTPUT", f"{folder}/out.zarr") for own in arguments]
-        environment = os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})
-        subprocess.run([sys.executable, *line], check=True, capture_output=True, env=environment)
-
-
 def fit(title, ours, theirs):
     ours, theirs = (
         f"{_DATA}; import dfactor as own; own.{ours}",
@@ -41,15 +31,19 @@ def fit(title, ours, theirs):
         "dfactor, newly installed": lambda _: python("-c", ours, cold=True),
         "scikit-learn": lambda _: python("-c", theirs),
     }
+    name, limit = title.lower().replace(" ", "-"), "Importing Dask, xarray and Numba"
     return Case(
-        f"start-{title.lower().replace(' ', '-')}", f"{title} in Python", lambda: None, contestants
+        f"start-{name}",
+        f"{title} in Python",
+        lambda: None,
+        contestants,
+        targets=(Faster(),),
+        limit=limit,
     )
 
 
-def shell(name, line, *targets):
-    contestants = {
-        "dfactor": lambda path: python("-m", "dfactor", *line.replace("INPUT", path).split())
-    }
+def command(name, line, *targets):
+    contestants = {"dfactor": lambda path: shell(*line.replace("INPUT", path).split())}
     return Case(
         f"start-shell-{name}",
         f"`dfactor {line}`",
@@ -61,10 +55,10 @@ def shell(name, line, *targets):
 
 CASES = [
     *(fit(title, *own) for title, own in FITS.items()),
-    shell("help", "--help", Under(1)),
-    shell("pca", "fit pca INPUT OUTPUT -k 5"),
-    shell("nmf", "fit nmf INPUT OUTPUT -k 5"),
-    shell("convert", "convert INPUT OUTPUT"),
+    command("help", "--help", Under(1)),
+    command("pca", "fit pca INPUT OUTPUT -k 5"),
+    command("nmf", "fit nmf INPUT OUTPUT -k 5"),
+    command("convert", "convert INPUT OUTPUT"),
 ]
 SECTIONS = [
     Section(

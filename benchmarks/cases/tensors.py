@@ -26,4 +26,22 @@ CASES = [
     )
     for name, planted in [("ntf", 10), ("ntf-beyond-rank", 20)]
 ]
-SECTIONS = [Section("NTF", CASES)]
+OTHERS = [
+    Case(
+        f"ntf-{len(shape)}-{rank}",
+        f"{' x '.join(f'{size:,}' for size in shape)}, rank {rank}",
+        partial(inputs.tensor, shape, 2 * rank),
+        {"dfactor": dfactor.NTF(rank).fit, "peer: tensorly": partial(tensorly_hals, rank=rank)},
+        "error",
+        tensor_error,
+        (Faster(), Accurate(1.0005, "peer: tensorly")),
+    )
+    for sizes, rank in [
+        ((100, 25, 20), 3),
+        ((150, 150, 150), 2),
+        ((400, 80, 60), 30),
+        ((300, 40, 24, 7), 8),
+    ]
+    for shape in [tuple(map(inputs.about, sizes))]
+]
+SECTIONS = [Section("NTF", CASES), Section("NTF of other shapes", OTHERS, brief=True)]

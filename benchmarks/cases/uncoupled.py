@@ -8,7 +8,7 @@ import pandas as pd
 import dfactor
 from benchmarks import inputs
 from benchmarks.case import Case, Section
-from benchmarks.cases.out_of_core import workers
+from benchmarks.places import workers
 from benchmarks.targets import Faster, Under
 from dfactor.data.table_stores import write_tables
 
