@@ -72,19 +72,42 @@ def _open_folder(place: Location, name: str | None) -> Any:
         if len({own.removesuffix(".gz") for own in found}) > 1:
             raise ValueError(f"{place} holds several matrices: {sorted(found)}. Open one of them")
         place = place / min(found)
-    barcodes, var = _beside(place, "barcodes")[0], _beside(place, "features", "genes")
-    var = var.rename(columns={0: "gene_ids", 1: "name", 2: "feature_types"})
-    var = var.filter(list(_COLUMNS)).assign(name=var.get("name", var["gene_ids"]))
+    barcodes = _names(_beside(place, "barcodes"), "\t")[0]
+    var = _features(_beside(place, "features", "genes"))
     return _annotated(_open_matrix_market(place), barcodes.to_numpy(), var, place, name)
 
 
-def _beside(matrix: Location, *stems: str) -> pd.DataFrame:
+def _beside(matrix: Location, *stems: str) -> Location:
     prefix = matrix.path.rpartition("matrix.mtx")[0]
     for path in (f"{prefix}{stem}.tsv{end}" for stem in stems for end in (".gz", "")):
         if (place := Location(matrix.fs, path)).exists():
-            with reading(place) as file:
-                return pd.read_csv(file, sep="\t", header=None, dtype=object, na_filter=False)
+            return place
     raise FileNotFoundError(f"{matrix} has no {stems[0]}.tsv beside it")
+
+
+def _names(place: Location, separators: str) -> pd.DataFrame:
+    """Split at the first of `separators` that its first line has."""
+    with reading(place) as file:
+        text = file.read()
+    first = text.strip().partition("\n")[0]
+    separator = next((own for own in separators if own in first), "\t")
+    try:
+        table = pd.read_csv(
+            io.StringIO(text), sep=separator, header=None, dtype=object, na_filter=False
+        )
+    except ValueError as error:
+        raise ValueError(f"{place} must have a line for each name, and no other: {error}") from None
+    table = table.map(str.strip).astype(object)
+    return table[(table != "").any(axis=1)].reset_index(drop=True)
+
+
+def _features(place: Location) -> pd.DataFrame:
+    var = _names(place, "\t;,")
+    is_gene = var.map(lambda own: own.casefold().split() == _GENES.casefold().split())
+    if is_gene.iloc[:, :2].any(axis=None):
+        raise ValueError(f"The columns of {place} must be the id, the name and the type, in order")
+    var = var.mask(is_gene, _GENES).rename(columns={0: "gene_ids", 1: "name", 2: "feature_types"})
+    return var.filter(list(_COLUMNS)).assign(name=var.get("name", var["gene_ids"]))
 
 
 def _annotated(

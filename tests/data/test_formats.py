@@ -43,6 +43,29 @@ def ten_x_folder(path, kinds=None, prefix=""):
     return path
 
 
+@pytest.mark.parametrize(
+    "retyped",
+    [
+        lambda text: text.replace("\t", ";"),
+        lambda text: text.replace("\t", ",") + ",,\n",
+        lambda text: text.replace("Gene Expression", "gene expression\xa0", 2),
+        lambda text: text.replace("\t", " \t ").replace("\n", "\r\n"),
+    ],
+)
+def test_a_retyped_list_of_features_loses_no_gene(retyped, tmp_path):
+    folder = ten_x_folder(tmp_path / "cells", ["Gene Expression"] * FRAME.shape[1])
+    wanted, file = dfactor.open(folder).var, folder / "features.tsv.gz"
+    text = gzip.decompress(file.read_bytes()).decode()
+    file.write_bytes(gzip.compress(retyped(text).encode()))
+    pd.testing.assert_frame_equal(dfactor.open(folder).var, wanted)
+    assert wanted.index.tolist() == FRAME.columns.tolist()
+
+    swapped = ("\t".join(line.split("\t")[::-1]) for line in text.splitlines())
+    file.write_bytes(gzip.compress("\n".join(swapped).encode()))
+    with pytest.raises(ValueError, match="the id, the name and the type"):
+        dfactor.open(folder)
+
+
 def ten_x_h5(path, group="matrix", names="features/name", ids="features/id"):
     x = sp.csc_array(COUNTS.T.astype("i4"))
     members = {"data": x.data, "indices": x.indices.astype("i8"), "indptr": x.indptr}
