@@ -17,7 +17,8 @@ check: .venv/test.stamp
 
 # Pinning OpenBLAS to an older CPU slows every contestant.
 bench: .venv/bench.stamp
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/dfactor compile
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --page docs/benchmarks.md $(ARGS)
 
 .venv/%.stamp: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -41,7 +41,7 @@ def run(section, cases, only):
 @click.command()
 @click.argument("patterns", nargs=-1)
 @click.option("--only", default="*", help="Run only the contestants that match, and keep nothing.")
-@click.option("--page", "target", type=Path, help="Write the page here.")
+@click.option("--page", "target", type=Path, help="Write the page here, once all cases have run.")
 @click.option("--list", "listing", is_flag=True, help="List the cases.")
 def main(patterns, only, target, listing):
     """Run the cases whose names match PATTERNS, such as 'nmf-*'; by default all."""
@@ -62,8 +62,11 @@ def main(patterns, only, target, listing):
                 kept["cases"] |= results
                 kept["rates"].append(machine.gigaflops())
                 RESULTS.write_text(json.dumps(kept))
-    if target:
+    usual = {case.name for own in all_sections() for case in own.cases if not case.on_request}
+    if target and usual <= set(kept["cases"]):
         target.write_text(page.whole(all_sections(), kept["cases"], kept["rates"]))
+    elif target and not listing:
+        click.echo(f"{target} stays as it is until every case has been run.")
 
 
 main()

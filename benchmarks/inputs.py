@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import zarr
 
 FOLDER = Path(os.environ.get("DFACTOR_BENCH_DATA", Path(__file__).parent / "data"))
-SEED = int(os.environ.get("DFACTOR_BENCH_SEED", "7"))
+SEED = int(os.environ.get("DFACTOR_BENCH_SEED", "23"))
 
 
 def made_once(name, write):

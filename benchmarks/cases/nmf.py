@@ -18,11 +18,12 @@ from benchmarks.targets import Accurate, Faster
 KL, SKLEARN = "kullback-leibler", "scikit-learn"
 _RCPPML = """
 sizes <- as.integer(commandArgs(TRUE)[2:5]); file <- file(commandArgs(TRUE)[1], "rb")
-x <- if (sizes[4] < 0) matrix(readBin(file, "double", sizes[1] * sizes[2]), sizes[2]) else
-  Matrix::sparseMatrix(i = readBin(file, "integer", sizes[4]),
-    p = readBin(file, "integer", sizes[1] + 1),
-                       x = readBin(file, "double", sizes[4]), dims = sizes[2:1], index1 = FALSE)
-invisible(loadNamespace("RcppML"))
+x <- if (sizes[4] < 0) matrix(readBin(file, "double", sizes[1] * sizes[2]), sizes[2]) else {
+  i <- readBin(file, "integer", sizes[4]); p <- readBin(file, "integer", sizes[1] + 1)
+  values <- readBin(file, "double", sizes[4])
+  Matrix::sparseMatrix(i = i, p = p, x = values, dims = sizes[2:1], index1 = FALSE)
+}
+suppressMessages({library(Matrix); library(RcppML)})
 seconds <- system.time(fit <- RcppML::nmf(x, sizes[3], verbose = FALSE, seed = 1))[["elapsed"]]
 writeBin(c(seconds, fit$w), commandArgs(TRUE)[1])
 """
