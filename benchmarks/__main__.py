@@ -47,6 +47,8 @@ def main(patterns, only, target, listing):
     """Run the cases whose names match PATTERNS, such as 'nmf-*'; by default all."""
 
     def wanted(case):
+        if not any(fnmatch(name, only) for name in case.contestants):
+            return False
         if case.on_request and not listing:
             return case.name in patterns
         return any(fnmatch(case.name, pattern) for pattern in patterns or ["*"])
