@@ -11,13 +11,17 @@ from typing import Any, cast
 import numpy as np
 import numpy.typing as npt
 from llvmlite import ir
-from numba.core import types
+from numba.core import codegen, types
 from numba.extending import intrinsic, models, register_model
 
 from dfactor.ops.arrays import Array
 
 WIDTH = 32
 _CACHE_LINE = 64
+# Half of the vector registers. Running sums of more than that would spill to memory.
+_SUM_BITS = 8192 if "+avx512f" in codegen.get_host_cpu_features() else 2048
+RUN = 4
+"""The most rows that `load_run` takes at once."""
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
@@ -29,15 +33,15 @@ def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Lanes({dtype})")
+    def __init__(self, dtype: Any, rows: int = 1) -> None:
+        self.dtype, self.width = dtype, rows * WIDTH
+        super().__init__(name=f"Lanes({dtype}, {rows})")
 
 
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 register_model(Lanes)(_LanesModel)
@@ -47,12 +51,13 @@ def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
     """Where row ``args[1]`` of the (rows, WIDTH) array ``args[0]`` starts."""
     array, row = signature.args[:2]
     data = context.make_array(array)(context, builder, args[0]).data
     vectors = builder.bitcast(data, context.get_value_type(Lanes(array.dtype)).as_pointer())
-    return builder.gep(vectors, [context.cast(builder, args[1], row, types.intp)])
+    start = builder.gep(vectors, [context.cast(builder, args[1], row, types.intp)])
+    return builder.bitcast(start, vector.as_pointer())
 
 
 @_operation
@@ -65,15 +70,33 @@ def zero(_: Any, like: Any) -> Any:
     return Lanes(like.dtype)(like), build
 
 
+def _build_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, args, vector), align=4, typ=vector)
+
+
+def _run_length(array: Any) -> int:
+    return int(min(_SUM_BITS // (WIDTH * array.dtype.bitwidth), RUN))
+
+
 @_operation
 def load(_: Any, array: Any, row: Any) -> Any:
     """``array[row]``, of a C-ordered (rows, WIDTH) array."""
+    return Lanes(array.dtype)(array, row), _build_load
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, signature, args), align=4, typ=vector)
 
-    return Lanes(array.dtype)(array, row), build
+@_operation
+def run_length(_: Any, array: Any) -> Any:
+    """How many rows of this float type this CPU can sum in registers. It divides `RUN`."""
+    return types.intp(array), lambda context, *_: context.get_constant(
+        types.intp, _run_length(array)
+    )
+
+
+@_operation
+def load_run(_: Any, array: Any, row: Any) -> Any:
+    """``array[row : row + run_length(array)]``, as one vector."""
+    return Lanes(array.dtype, _run_length(array))(array, row), _build_load
 
 
 @_operation
@@ -81,7 +104,7 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
     """``array[row] = value``."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=4)
 
     return types.void(array, row, value), build
 
@@ -95,7 +118,7 @@ def add_scaled(_: Any, total: Any, scalar: Any, value: Any) -> Any:
             return builder.fadd(args[0], builder.fmul(args[1], args[2]))
         factor = context.cast(builder, args[1], scalar, total.dtype)
         first = builder.insert_element(args[0], factor, ir.IntType(32)(0))
-        every = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
+        every = ir.Constant(ir.VectorType(ir.IntType(32), total.width), None)
         product = builder.fmul(builder.shuffle_vector(first, first, every), args[2])
         return builder.fadd(args[0], product)
 
@@ -128,7 +151,7 @@ def dot(_: Any, a: Any, b: Any) -> Any:
     """The inner product, by halving."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        terms, size = builder.fmul(*args), WIDTH // 2
+        terms, size = builder.fmul(*args), a.width // 2
         while size:
             picks = ir.VectorType(ir.IntType(32), size)
             low, high = (ir.Constant(picks, list(range(at, at + size))) for at in (0, size))

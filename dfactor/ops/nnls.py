@@ -11,17 +11,20 @@ import scipy.optimize
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import inner, kernel
 from dfactor.ops.lanes import (
+    RUN,
     WIDTH,
     add_scaled,
     aligned_zeros,
     load,
+    load_run,
     non_negative,
     quotient,
+    run_length,
     store,
     zero,
 )
 
-_TILE = 4 * WIDTH
+_TILE = RUN * WIDTH
 _EXACT_ROUNDS = (20, 40, 120, 400)
 _EXACT_TOL = 1e-10
 
@@ -73,9 +76,9 @@ def _unsolved(gram: Array, rhs: Array, w: Array) -> Array:
 
 
 def _solved(gram: Array, rhs: Array, w: Array, sweeps: int, inverse: Array) -> Array:
-    # A tile is laid out k x rows, so one coordinate of all its rows is four vectors, whose
+    # A tile is laid out k x rows, so one coordinate of all its rows is RUN vectors, whose
     # independent sums hide the latency of each multiply-add.
-    work = aligned_zeros((3, 4 * len(gram), WIDTH), w.dtype)
+    work = aligned_zeros((3, RUN * len(gram), WIDTH), w.dtype)
     gram, rhs = np.ascontiguousarray(gram, np.float64), np.ascontiguousarray(rhs)
     _solve(gram, rhs, w, sweeps, inverse, work, np.empty((2, *gram.shape), w.dtype))
     return w
@@ -99,22 +102,22 @@ def _solve(
             _start(whole, inverse, target, tile, spare)
         else:
             _turn_in(w, first, height, tile)
-        for row in range(4 * k):
-            diagonal = gram[row // 4, row // 4]
+        for row in range(RUN * k):
+            diagonal = gram[row // RUN, row // RUN]
             scaled = add_scaled(zero(tile), 1 / diagonal if diagonal else 0.0, load(target, row))
             store(target, row, scaled)
         for _ in range(sweeps):
             _multiply(coupling, tile, target, tile, np.bool_(True))
         for i in range(height):
             for r in range(k):
-                w[first + i, r] = tile[4 * r + i // WIDTH, i % WIDTH]
+                w[first + i, r] = tile[RUN * r + i // WIDTH, i % WIDTH]
 
 
 @inner
 def _turn_in(rows: Array, first: int, height: int, tile: Array) -> None:
     for i in range(_TILE):
         for r in range(rows.shape[1]):
-            tile[4 * r + i // WIDTH, i % WIDTH] = rows[first + i, r] if i < height else 0
+            tile[RUN * r + i // WIDTH, i % WIDTH] = rows[first + i, r] if i < height else 0
 
 
 @inner
@@ -124,31 +127,22 @@ def _start(gram: Array, inverse: Array, target: Array, tile: Array, spare: Array
         store(spare, row, zero(spare))
     _multiply(inverse, target, spare, tile, np.bool_(True))
     _multiply(gram, tile, spare, spare, np.bool_(False))
-    for part in range(4):
+    for part in range(RUN):
         gain, curvature = zero(tile), zero(tile)
-        for row in range(part, len(tile), 4):
+        for row in range(part, len(tile), RUN):
             gain = add_scaled(gain, load(tile, row), load(target, row))
             curvature = add_scaled(curvature, load(tile, row), load(spare, row))
         multiple = non_negative(quotient(gain, curvature))  # Also 0 for 0 / 0.
-        for row in range(part, len(tile), 4):
+        for row in range(part, len(tile), RUN):
             store(tile, row, add_scaled(zero(tile), multiple, load(tile, row)))
 
 
 @inner
 def _multiply(matrix: Array, source: Array, base: Array, out: Array, clip: np.bool_) -> None:
     """out = base + matrix @ source, a row at a time. If `out` is `source`, that is a sweep."""
-    for r in range(len(matrix)):
-        a, b = load(base, 4 * r), load(base, 4 * r + 1)
-        c, d = load(base, 4 * r + 2), load(base, 4 * r + 3)
-        for s in range(len(matrix)):
-            weight = matrix[r, s]
-            a = add_scaled(a, weight, load(source, 4 * s))
-            b = add_scaled(b, weight, load(source, 4 * s + 1))
-            c = add_scaled(c, weight, load(source, 4 * s + 2))
-            d = add_scaled(d, weight, load(source, 4 * s + 3))
-        if clip:
-            a, b, c, d = non_negative(a), non_negative(b), non_negative(c), non_negative(d)
-        store(out, 4 * r, a)
-        store(out, 4 * r + 1, b)
-        store(out, 4 * r + 2, c)
-        store(out, 4 * r + 3, d)
+    for part in range(0, RUN, run_length(out)):
+        for r in range(len(matrix)):
+            total = load_run(base, RUN * r + part)
+            for s in range(len(matrix)):
+                total = add_scaled(total, matrix[r, s], load_run(source, RUN * s + part))
+            store(out, RUN * r + part, non_negative(total) if clip else total)
