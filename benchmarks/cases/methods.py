@@ -76,7 +76,7 @@ def storing(method):
     numbers = itertools.count()
 
     def load():
-        data = fitted(method.name, 2000, COLUMNS, RANK)
+        data = fitted(method.name, 6000, COLUMNS, RANK)
         folder = tempfile.TemporaryDirectory()
         data.models["dfactor"].save(f"{folder.name}/ours")
         joblib.dump(data.models.get(PEER), f"{folder.name}/peer")

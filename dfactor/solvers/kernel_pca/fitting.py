@@ -63,7 +63,7 @@ def kernel_pca(data: Blocks, problem: Problem) -> tuple[Solution, int]:
         rows = rows if heavy is None or n <= size else join([rows, heavy.x])
         spare = spare if n >= max(_ROWS_TO_SKETCH, 2 * size) else None
         found = _nystrom(survey.cleaned(data), n, rows, spare, kernel, problem)
-    return _finished(found, problem.components, rows[:_PROBE_ROWS], survey.present), n
+    return _finished(found, problem.components, survey.present), n
 
 
 def _kernel(sample: Sample, problem: Problem) -> Kernel:
@@ -96,6 +96,7 @@ def _exact(rows: Rows, kernel: Kernel, count: int | None) -> Solution:
     values, vectors = leading_eigen(gram, count)
     values = np.where(values > rounding, values, 0)
     vectors = vectors - vectors.mean(axis=1, keepdims=True)
+    vectors *= signs(vectors[:, :_PROBE_ROWS])[:, None]  # They are multiples of the scores.
     embedding = Embedding(kernel, dense(rows), centre, divide(vectors.T, np.sqrt(values)), False)
     return Solution(embedding, values, float(np.trace(gram)), 0.0)
 
@@ -109,16 +110,21 @@ def _nystrom(
             return _exact(rows[:2], kernel, None)
         ran_out = len(chosen.root) < problem.landmarks
         method = Nystrom(data, n, kernel, chosen, problem.components)
-        return method.solve(ran_out=ran_out, spare_rows=spare_rows)
+        found = method.solve(ran_out=ran_out, spare_rows=spare_rows)
+    return replace(found, embedding=_signed(found.embedding, rows[:_PROBE_ROWS]))
 
 
-def _finished(found: Solution, count: int | None, rows: Rows, present: Array) -> Solution:
-    """With `count` components, each signed so that the furthest of `rows` scores above zero."""
+def _signed(own: Embedding, rows: Rows) -> Embedding:
+    """So that the furthest of `rows` scores above zero, on each component."""
+    scores = (own.kernel.between(rows, own.landmarks) - own.centre) @ own.coefficients
+    return replace(own, coefficients=own.coefficients * signs(scores.T))
+
+
+def _finished(found: Solution, count: int | None, present: Array) -> Solution:
+    """With `count` components, and NaN in the features that were left out."""
     own, real = found.embedding, int(np.count_nonzero(found.values))
     spare = (count or max(real, 1)) - real
-    probe = own.kernel.between(rows, own.landmarks) - own.centre
-    coefficients = own.coefficients[:, :real]
-    coefficients = np.pad(coefficients * signs((probe @ coefficients).T), [(0, 0), (0, spare)])
+    coefficients = np.pad(own.coefficients[:, :real], [(0, 0), (0, spare)])
     landmarks = np.where(present, own.landmarks, np.nan)
     embedding = replace(own, landmarks=landmarks, coefficients=coefficients)
     return replace(found, embedding=embedding, values=np.pad(found.values[:real], (0, spare)))
