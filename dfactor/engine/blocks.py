@@ -66,7 +66,8 @@ class Blocks:
         return self._footprint(nbytes) <= self.memory
 
     def require(self, nbytes: float, what: str, remedy: str) -> None:
-        """Refuse to go on unless a total of this size fits."""
+        """Refuse to go on unless a total of this size fits. The cache makes way for it."""
+        self._source.reserve(self._footprint(nbytes))
         self.run.footprint = max(self.run.footprint, self._footprint(nbytes))
         if not self.fits(nbytes):
             raise MemoryError(

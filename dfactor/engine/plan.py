@@ -1,7 +1,7 @@
 """How rows are cut into blocks, and blocks grouped into tasks, under the memory limit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import ceil, prod
 from typing import Any
@@ -21,7 +21,7 @@ _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27
 _PARTITION_BYTES = 2**30
 _TASKS_PER_THREAD = 2
-_CACHE_SHARE = 0.5
+_CACHE_SHARE, _PLANNED_SHARE = 0.5, 0.8
 # A block is held as it was stored, as it was decoded, and once more by the kernel.
 _COPIES = 3
 # The size of a lazy sparse chunk is unknown until it is read.
@@ -39,6 +39,11 @@ class Plan:
     """Bytes of blocks that each process may keep between passes."""
     working: int
     """Bytes that each process holds of the blocks that it is working on."""
+
+    def beside(self, totals: float, memory: int) -> "Plan":
+        """With no more cache than the blocks at work and these bytes of totals leave room for."""
+        free = _PLANNED_SHARE * memory - self.working - totals
+        return replace(self, cache=int(max(min(self.cache, free), 0)))
 
 
 def is_lazy(array: Any) -> bool:
@@ -71,10 +76,9 @@ def _declared_row_bytes(array: Any) -> float | None:
 def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     x, width = arrays[0], max(sum(row_bytes(array) for array in arrays), 1)
     rows, cores = x.shape[0], backend.threads * backend.processes
+    cache = int(backend.memory * _CACHE_SHARE)
     if rows * width <= min(INLINE_BYTES, backend.memory // 16) and not is_lazy(x):
-        return Plan(
-            [0, rows], 1, 1, int(backend.memory * _CACHE_SHARE), int(_COPIES * rows * width)
-        )
+        return Plan([0, rows], 1, 1, cache, int(_COPIES * rows * width))
     size, guessed = rows * width, is_lazy(x) and holds_sparse(x) and not _declared_row_bytes(x)
     largest = backend.memory * (1 - _CACHE_SHARE) / (_COPIES * backend.threads)
     tasks = 1 if size <= INLINE_BYTES else cores * _TASKS_PER_THREAD
@@ -95,9 +99,8 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
         working = min(working, _COPIES * largest)  # A guess must not cost threads or the cache.
     threads = int(min(max(backend.memory // max(working, 1), 1), backend.threads))
     partitions = tasks * (max(ceil(size / _PARTITION_BYTES / tasks), 1) if is_lazy(x) else 1)
-    cache = min(backend.memory * _CACHE_SHARE, 0.8 * backend.memory - threads * working)
     partitions = min(partitions, len(edges) - 1)
-    return Plan(edges, partitions, threads, int(max(cache, 0)), int(threads * working))
+    return Plan(edges, partitions, threads, cache, int(threads * working)).beside(0, backend.memory)
 
 
 def cuts_chunks(x: Any, plan: Plan) -> bool:

@@ -34,9 +34,16 @@ class Source:
         self.recipes, self.shared = make_recipes(arrays, self.plan.edges)
         fewer = self.plan.threads < backend.threads
         self.backend = replace(backend, threads=self.plan.threads) if fewer else backend
-        self.room = self.plan.cache * backend.processes
         self.cached: list[Any] | None = None
         self._held = {} if self.in_memory else self._hold_shared()
+
+    @property
+    def room(self) -> int:
+        """The bytes that all processes together may keep between passes."""
+        return self.plan.cache * self.backend.processes
+
+    def reserve(self, totals: float) -> None:
+        self.plan = self.plan.beside(totals, self.backend.memory)
 
     def bound(self, recipes: Sequence[Recipe]) -> Task:
         """A task, to be nested in another, that makes a partition of these recipes."""

@@ -34,6 +34,14 @@ def test_every_method_names_its_solver(name):
     assert "chosen after" not in stop.value.args[0].solver
 
 
+def test_the_cache_makes_way_for_large_sums():
+    x = da.ones((2_000_000, 50), "f4", chunks=(2000, -1))
+    with dask.config.set({"dfactor.memory-limit": "200MB", "num_workers": 2}):
+        few, many = (dfactor.plan(dfactor.KernelPCA(2, n_landmarks=m), x) for m in (100, 800))
+    assert many.cache_bytes < few.cache_bytes
+    assert many.memory_bytes <= 1.01 * few.memory_bytes < 200e6
+
+
 def test_what_cannot_fit_is_refused():
     x = da.ones((10**6, 10**5), chunks=(1000, 10**4))
     limit = dask.config.set({"dfactor.memory-limit": "8GB"})
