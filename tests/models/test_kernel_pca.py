@@ -148,8 +148,13 @@ def test_too_many_landmarks_are_refused():
         KernelPCA(2).fit(da.ones((5000, 4)))
 
 
-@pytest.mark.parametrize(("gamma", "passes"), [("median", 2), (1.0, 3)])
-def test_a_sketch_is_used_only_where_it_is_accurate(gamma, passes, monkeypatch):
+@pytest.mark.parametrize(
+    ("gamma", "foresight", "passes"),
+    [("median", False, 2), ("median", True, 2), (1.0, False, 3), (1.0, True, 2)],
+)
+def test_a_sketch_is_used_only_where_it_is_accurate(gamma, foresight, passes, monkeypatch):
+    if not foresight:
+        monkeypatch.setattr("dfactor.solvers.kernel_pca.nystrom._MARGIN", 0)
     x = np.random.default_rng(0).standard_normal((10_000, 8)).astype("f4") * np.geomspace(1, 0.5, 8)
     found = KernelPCA(4, gamma=gamma, n_landmarks=400).fit(x.astype("f4"))
     monkeypatch.setattr("dfactor.solvers.kernel_pca.fitting._ROWS_TO_SKETCH", np.inf)

@@ -7,6 +7,7 @@ sample suggests (Tropp, Yurtsever, Udell and Cevher, 2017), which is a fraction 
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -28,6 +29,8 @@ _FLOAT32_REACH = 300
 _SKETCH_WIDTH, _WIDTH_PER_COMPONENT, _LANDMARKS_PER_AXIS = 64, 5, 6
 # What a sketch leaves out is taken to be this many times the least that it holds.
 _CAUTION = 2
+# A sample foretells that error to within this margin. It falls about as this power of the width.
+_MARGIN, _DECAY = 2, 1.5
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,11 @@ class Nystrom:
 
     def solve(self, *, ran_out: bool, spare_rows: Rows | None) -> Solution:
         """With `spare_rows`, a random sample apart from the landmarks, try a sketch first."""
-        width = max(_SKETCH_WIDTH, _WIDTH_PER_COMPONENT * (self.count or len(self.landmarks)))
-        thin = _LANDMARKS_PER_AXIS * width <= len(self.landmarks) and not callable(self.kernel.kind)
         found = None
         # Landmarks that ran out are known to be too ill-conditioned for the quicker ways.
-        if spare_rows is not None and thin and not ran_out:
-            found = self._sketched(width, spare_rows)
+        if spare_rows is not None and not ran_out and not callable(self.kernel.kind):
+            axes = _sketch_axes(self.chosen.features, self.count or len(self.landmarks))
+            found = None if axes is None else self._sketched(axes, spare_rows)
         found = found or (None if ran_out else self._whole(careful=False))
         found = found or self._whole(careful=True)
         assert found is not None
@@ -80,9 +82,9 @@ class Nystrom:
         missed = self._total(trace, centre) - float(scatter.trace())
         return self._solution(values, vectors, centre, trace, missed, dtype)
 
-    def _sketched(self, width: int, spare_rows: Rows) -> Solution | None:
+    def _sketched(self, axes: Array, spare_rows: Rows) -> Solution | None:
         """None if a wanted value may be off by more than the tolerance."""
-        axes, whitener, n = _rough_axes(self.chosen.features, width), self.whitener, self.n
+        whitener, n = self.whitener, self.n
         right: Array = (axes @ whitener).T.astype(self.dtype, order="C")
         shift, sums, products, trace = self._pass(self.dtype, None, right)
         image = (products - np.outer(sums @ right, sums / n)) @ whitener.T
@@ -134,15 +136,28 @@ def indefinite(evidence: str) -> ValueError:
     )
 
 
-def _rough_axes(features: Array, width: int) -> Array:
-    """Orthonormal rows near the leading axes of some samples, whose features are the columns."""
+def _sketch_axes(features: Array, count: int) -> Array | None:
+    """Orthonormal rows near the leading axes of some samples, whose features are the columns.
+
+    There are enough to promise an accurate sketch. None if so many would save no work.
+    """
+    width = max(_SKETCH_WIDTH, _WIDTH_PER_COMPONENT * count)
     centred = features - features.mean(axis=1, keepdims=True)
     centred = (centred / np.abs(centred).max()).astype(np.float32)
-    axes = centred[:, :width]
-    for _ in range(3):
-        axes = np.linalg.qr((centred @ (centred.T @ axes)).astype(np.float64))[0]
-        exact, axes = axes, axes.astype(np.float32)
-    return exact.T
+    while _LANDMARKS_PER_AXIS * width <= len(features):
+        axes = centred[:, :width]
+        for _ in range(3):
+            exact = np.linalg.qr((centred @ (centred.T @ axes)).astype(np.float64))[0]
+            axes = exact.astype(np.float32)
+        scores = (axes.T @ centred).astype(np.float64)
+        values = top_eigen(scores @ scores.T)[0]
+        # Sampling turns an axis towards those left out, in proportion to their variance.
+        left_out = row_energy(centred)[0].sum() - values.sum()
+        error, allowed = values[-1] * left_out / centred.shape[1], _TOL * values[count - 1] ** 2
+        if _MARGIN * error <= allowed:
+            return exact.T
+        width = ceil(width * 1.1 * (_MARGIN * error / allowed) ** (1 / _DECAY))
+    return None
 
 
 def _sums(
