@@ -149,7 +149,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
 
     def predict_proba(self, X: Any, *, dim: Dims = None) -> Any:
         """The probability of each class, (n_samples, n_classes)."""
-        return self._by_class(self._new_data(X, dim), self._rule(), partial(softmax, axis=1))
+        return self._by_class(self._new_data(X, dim), self._rule(), _probabilities)
 
     def predict_log_proba(self, X: Any, *, dim: Dims = None) -> Any:
         """The logarithm of `predict_proba`, which keeps its digits where that is nearly 0."""
@@ -172,9 +172,13 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         matrix, classes = self._new_data(X, dim), self.classes_
-        found = pick(self._codes(matrix), with_gaps(classes, storable=True), len(classes))
-        prediction = label(found, [matrix.samples], matrix.samples.container)
-        return {"prediction": prediction, "probability": self.predict_proba(X, dim=dim)}
+        chances = self._decide(matrix, self._rule(), _probabilities, len(classes), np.float64)
+        found = pick(_likeliest(chances), with_gaps(classes, storable=True), len(classes))
+        samples = matrix.samples
+        return {
+            "prediction": label(found, [samples], samples.container),
+            "probability": label(chances, [samples, self.learned.axes[CLASS]], samples.container),
+        }
 
     def _rule(self) -> Rule:
         raise NotImplementedError
@@ -273,6 +277,10 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         classes: Axis = self.learned.axes[CLASS]
         values = self._decide(matrix, rule, finish, classes.size, dtype)
         return label(values, [matrix.samples, classes], matrix.samples.container)
+
+
+def _probabilities(scores: Array) -> Array:
+    return np.asarray(softmax(scores, axis=1))
 
 
 def _log_odds(scores: Array) -> Array:
