@@ -66,6 +66,13 @@ def test_closed_forms(solver, tolerance):
     np.testing.assert_allclose(solver(known), expected, atol=tolerance)
 
 
+@pytest.mark.parametrize("size", [4, 40, 1000])
+def test_rounding_does_not_choose_among_equally_good_lines(size):
+    values, rng = stats.expon.ppf((np.arange(size) + 0.5) / size), np.random.default_rng(0)
+    found = [line.exact(one(values, 1 + 1e-14 * rng.random(size))) for _ in range(20)]
+    np.testing.assert_allclose(found, [found[0]] * 20, atol=1e-9)
+
+
 @given(st.lists(st.dictionaries(st.integers(0, 12), st.integers(1, 3), min_size=1), max_size=15))
 def test_the_exact_line_is_that_of_linprog(histograms):
     # Small whole numbers put many points on one line, where a search by anchors can stop early.

@@ -1,6 +1,7 @@
 """The weights (w1, w2) that minimise sum p |v - 2 w1 F - 2 w2 (1 - F)| for each distribution.
 
 That is the line v = C + S F of least absolute deviation, with w2 = C / 2 and w1 = (C + S) / 2.
+Of several such lines `exact` takes the flattest, so that rounding does not choose.
 """
 
 import numpy as np
@@ -47,7 +48,7 @@ def _best_line(v: Array, p: Array, f: Array) -> tuple[float, float]:
         error = 0.0
         for j in range(len(v)):
             error += p[j] * abs(v[j] - v[anchor] - slope * (f[j] - f[anchor]))
-        if error < least:
+        if error < least - zero or (error <= least + zero and slope < s):
             c, s, least = v[anchor] - slope * f[anchor], slope, error
         anchor = -1
         for j in range(len(v)):
@@ -58,13 +59,13 @@ def _best_line(v: Array, p: Array, f: Array) -> tuple[float, float]:
 
 @inner
 def _median_slope(v: Array, p: Array, f: Array, anchor: int) -> float:
-    """The best slope of a line through one point."""
+    """The least of the best slopes of a line through one point."""
     slopes, weights = np.zeros(len(v)), np.zeros(len(v))
     for j in range(len(v)):
         run = f[j] - f[anchor]
         if run != 0:
             slopes[j], weights[j] = (v[j] - v[anchor]) / run, p[j] * abs(run)
-    rest = weights.sum() / 2
+    rest = weights.sum() * (0.5 - _ROUNDING)
     for j in np.argsort(slopes):
         rest -= weights[j]
         if rest < 0:
