@@ -45,7 +45,7 @@ def test_the_small_table_is_not_drowned(data):
     assert model.table_shares_.sel(table="protein").max() > 0.95
     both = np.hstack([table / np.linalg.norm(table) for table in data.values()])
     expected = Reference(3, max_iter=2000, tol=1e-6).fit(both).reconstruction_err_
-    assert np.linalg.norm(errors(model, data).to_array()) < 1.0005 * expected
+    assert np.linalg.norm(errors(model, data).to_dataarray()) < 1.0005 * expected
 
 
 @pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
