@@ -21,8 +21,6 @@ class Case:
     targets: tuple = ()
     settings: dict[str, Callable] = field(default_factory=dict)
     """For some contestants, a context to run in, such as a cluster. Entering it is not timed."""
-    limit: str = ""
-    """What holds dfactor back here. The page gives it if a target is missed."""
     on_request: bool = False
     """Whether it is so large that it runs only when it is named in full."""
 

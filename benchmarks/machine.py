@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from llvmlite.binding import get_host_cpu_name
 
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "xarray", "zarr", "pandas", "pyarrow", "anndata")
 _PEERS = ("scikit-learn", "scanpy", "dask-ml", "xeofs", "tensorly", "ikpls", "python-picard")
@@ -42,7 +43,7 @@ def versions(names):
 def description(rates):
     low, middle, high = np.quantile(rates, [0.1, 0.5, 0.9])
     return (
-        f"- **Hardware:** {os.cpu_count()} cores of {processor()}, with "
+        f"- **Hardware:** {os.cpu_count()} cores of {processor()} ({get_host_cpu_name()}), with "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB. Between cases, a float32 product ran at "
         f"{middle:.0f} GFLOP/s ({low:.0f} to {high:.0f} in four of five).\n"
         f"- **Software:** Python {platform.python_version()}, {versions(_LIBRARIES)}.\n"

@@ -4,6 +4,8 @@ from collections import defaultdict
 from itertools import compress
 
 from benchmarks import inputs, machine
+from benchmarks.causes import cause_of
+from benchmarks.places import SHELL
 from benchmarks.targets import findings, first
 
 _HEAD = """# Benchmarks
@@ -57,7 +59,7 @@ def _misses(sections, results):
     alike = defaultdict(list)
     for own, section, case in missed:
         title = f"{section.title}: {case.title}" if section.brief else case.title
-        cause = case.limit or own.cause
+        cause = cause_of(case, own)
         alike[section.title, own.wanted, cause or title].append(
             [title, own.wanted, own.measured, cause]
         )
@@ -90,7 +92,7 @@ def _full(case, results):
                 _time(found["first"]),
                 _score(found),
                 str(found["passes"] or ""),
-                f"{found['peak'] / 1e6:.0f}",
+                f"{found['peak'] / 1e6:.0f}" * (name != SHELL),
             ]
         )
     header = ["", "warm", "relative", "first call", case.metric, "passes", "peak, MB"]

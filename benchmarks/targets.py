@@ -12,8 +12,6 @@ class Finding:
     measured: str
     distance: float
     """How many times worse than wanted. Up to 1, the target is met."""
-    cause: str = ""
-    """The usual one of a miss, for a case that gives none."""
 
 
 def timed(results):
@@ -83,7 +81,6 @@ class Beside:
 
     doors: tuple[str, ...]
     base: tuple[str, ...]
-    cause: str = ""
     times: float = 1.3
 
     def judge(self, results):
@@ -97,20 +94,12 @@ class Beside:
             worst = max(ratios, key=ratios.get)
             wanted = f"at most {self.times:g} times {' + '.join(self.base)}"
             measured = f"{ratios[worst]:.2f} for {worst}"
-            yield Finding(wanted, measured, ratios[worst] / self.times, self.cause)
+            yield Finding(wanted, measured, ratios[worst] / self.times)
 
 
 def beside_memory(memory, reading, *on_threads):
     """Every other way in costs little more than the call on data in `memory`, plus `reading`."""
-    return (
-        Beside(on_threads, (memory, reading)),
-        Beside(
-            (CLUSTER,),
-            (memory, reading),
-            "Scheduling each pass, and fetching results",
-        ),
-        Beside((SHELL,), (memory, reading), "A new process starts Python and imports"),
-    )
+    return tuple(Beside(own, (memory, reading)) for own in (on_threads, (CLUSTER,), (SHELL,)))
 
 
 def findings(case, results):

@@ -117,4 +117,11 @@ CASES = [
         (Faster(15), Accurate(1.0005, SKLEARN)),
     ),
 ]
-SECTIONS = [Section("NMF", CASES)]
+SECTIONS = [
+    Section(
+        "NMF",
+        CASES,
+        '"To our error" stops scikit-learn within 1.0005 times dfactor\'s error, or after 200 '
+        "iterations.",
+    )
+]

@@ -77,7 +77,6 @@ def doors(method, k):
             "one worker": partial(workers, 1, "2GB"),
             "NumPy": lambda: nullcontext(loaded(five_gigabytes())),
         },
-        limit="The workers cannot hold the store, so each pass reads it again" * (method == "nmf"),
     )
 
 

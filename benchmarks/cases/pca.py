@@ -60,7 +60,7 @@ def xeofs(data, k):
     return SimpleNamespace(explained_variance_=model.explained_variance().values)
 
 
-def case(name, title, load, speed, *peers, floor=None, limit="", k=50):
+def case(name, title, load, speed, *peers, floor=None, k=50):
     contestants = {
         "dfactor": lambda data: dfactor.PCA(k).fit(data),
         "scikit-learn": lambda data: decomposition.PCA(k, random_state=0).fit(in_memory(data)),
@@ -69,7 +69,7 @@ def case(name, title, load, speed, *peers, floor=None, limit="", k=50):
     }
     name, title = f"pca-{name}", f"PCA, {title}, k={k}"
     score = "worst variance error", partial(worst_error, name, k)
-    return Case(name, title, load, contestants, *score, (speed, Accurate(1e-3)), limit=limit)
+    return Case(name, title, load, contestants, *score, (speed, Accurate(1e-3)))
 
 
 CASES = [
@@ -80,7 +80,6 @@ CASES = [
         Faster(2, ("scikit-learn", "scanpy")),
         *(scanpy, dask_ml, xeofs),
         floor={"floor: decode, and X'X": partial(floors.over_chunks, work=floors.square)},
-        limit="Decoding and X'X, which its table shows as the floor",
     ),
     case(
         "square",
@@ -89,7 +88,6 @@ CASES = [
         Faster(3, ("scikit-learn",)),
         *(dask_ml, xeofs),
         floor={"floor: decode, and four passes": four_passes},
-        limit="Reaching 0.001 takes four passes, and proving it a fifth. scikit-learn stops short",
     ),
     case(
         "sparse",

@@ -48,7 +48,5 @@ CASE = Case(
     "held-out relative error",
     lambda data, model: relative_error(model.predict(data.new_x), data.new_y),
     (Faster(2, ("ikpls",)), Accurate(1.0005, "ikpls")),
-    limit="The floor in its table is near half of ikpls's time. PLS is another model, with signs "
-    "and an intercept",
 )
 SECTIONS = [Section("Regression", [CASE])]

@@ -31,15 +31,8 @@ def fit(title, ours, theirs):
         "dfactor, newly installed": lambda _: python("-c", ours, cold=True),
         "scikit-learn": lambda _: python("-c", theirs),
     }
-    name, limit = title.lower().replace(" ", "-"), "Importing Dask, xarray and Numba"
-    return Case(
-        f"start-{name}",
-        f"{title} in Python",
-        lambda: None,
-        contestants,
-        targets=(Faster(),),
-        limit=limit,
-    )
+    name = f"start-{title.lower().replace(' ', '-')}"
+    return Case(name, f"{title} in Python", lambda: None, contestants, targets=(Faster(),))
 
 
 def command(name, line, *targets):
