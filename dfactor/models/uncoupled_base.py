@@ -1,7 +1,7 @@
 """What `UncoupledNMF` and `UncoupledNTF` share, which is all but the names of their factors."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import prod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -250,7 +250,7 @@ class UncoupledEstimator(Estimator):
         )
 
     def _problem(self) -> weighted.Problem:
-        return weighted.Problem(
+        problem = weighted.Problem(
             int(self.n_components),
             solver=self.solver,
             ridge=self.alpha,
@@ -260,6 +260,8 @@ class UncoupledEstimator(Estimator):
             max_iter=self.max_iter,
             seed=seed_of(self.random_state),
         )
+        # Steps are cut short at the ceiling, and so loose a tolerance would stop on that plateau.
+        return replace(problem, patience=15) if self.loss == "logistic" else problem
 
 
 def _clipped(positions: list[Array], factors: list[Array], bounds: tuple[float, float]) -> Array:

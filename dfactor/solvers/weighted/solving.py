@@ -50,6 +50,8 @@ class Problem:
     """Free of the data's units: see `_in_units`."""
     tol: float = 1e-4
     """The relative fall in loss at which to stop."""
+    patience: int = 5
+    """Over how many iterations that fall is taken, if they have momentum."""
     change_tol: float = 0.0
     """Stop too once no entry of a factor moves by more."""
     max_iter: int = 200
@@ -119,7 +121,7 @@ def _descend(tensor: Tensor, problem: Problem, ridge: float) -> Solution:
     penalty, accelerate = _in_units(tensor, problem, ridge), problem.solver == "auto"
     setting = _setting(tensor, problem, penalty)
     scale = tensor.weight * tensor.mean**2 * tensor.divergence.curvature(tensor.mean)
-    stop = Stop(problem.tol, problem.max_iter, 1e-13 * scale, patience=5 if accelerate else 1)
+    stop = Stop(problem.tol, problem.max_iter, 1e-13 * scale, problem.patience if accelerate else 1)
     steps = descend(tensor, setting, penalty, accelerate=accelerate, start=problem.start)
     found = iterate(_while_moving(steps, problem.change_tol), stop, tensor.data.report)
     return Solution(tensor, found.model, penalty, found.losses, found.converged)
