@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from dfactor.importing import import_module
+from dfactor.urls import redacted
 from dfactor.version import VERSION
 
 # Each is the function of that name in the module of that name.
@@ -48,11 +49,11 @@ class _Commands(click.Group):
         except click.exceptions.NoArgsIsHelpError:
             raise
         except click.UsageError as error:
-            raise click.UsageError(error.format_message()) from None
+            raise click.UsageError(redacted(error.format_message())) from None
         except (ValueError, OSError, MemoryError, ImportError) as error:
             if os.environ.get("DFACTOR_TRACEBACK"):
                 raise
-            raise click.ClickException(" ".join(str(error).split())) from error
+            raise click.ClickException(redacted(" ".join(str(error).split()))) from error
 
 
 @click.group("dfactor", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

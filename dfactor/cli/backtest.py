@@ -55,7 +55,7 @@ def backtest(
     horizons, model = rest.pop("at") or None, configure(FlowForecaster, rest)[0]
     read = [str(Location.of(path)) for path in (source, settings["inputs"]) if path]
     if output:
-        check_target(output, overwrite=overwrite, inputs=read)
+        check_target(output, "result", overwrite=overwrite, inputs=read)
     if plot:
         dfactor.plot.canvas.check_picture_target(plot, overwrite, read)
     found = dfactor.backtest(read_flows(source, layout), model, horizons=horizons, **settings)

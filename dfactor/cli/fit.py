@@ -19,7 +19,9 @@ def _build(estimator: Any) -> Command:
         # Any option may name another input.
         named = [Location.of(own) for own in arguments.values() if isinstance(own, str)]
         inputs = [str(place) for place in named if place.exists()]
-        check_target(output, overwrite=overwrite, inputs=[str(Location.of(source)), *inputs])
+        check_target(
+            output, "model", overwrite=overwrite, inputs=[str(Location.of(source)), *inputs]
+        )
         model.fit(source if name is None else dfactor.open(source, name), **arguments)
         model.save(output, overwrite=overwrite)
         passes = f"{model.n_passes_} pass{'es' * (model.n_passes_ != 1)}"

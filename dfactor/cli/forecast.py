@@ -12,8 +12,9 @@ import pandas as pd
 from dfactor.cli.shared import computes
 from dfactor.forecast.dates import as_times
 from dfactor.forecast.job import Job
-from dfactor.forecast.locking import BusyError
 from dfactor.forecast.running import run_job
+from dfactor.store.locking import BusyError
+from dfactor.urls import redacted
 
 _EXIT_CODES = {"stale": 3, "busy": 4}
 
@@ -37,7 +38,7 @@ def forecast(job: str, refit: bool, now: str | None) -> None:
     except BusyError as error:
         summary = {"status": "busy", "error": str(error)}
     except (ValueError, OSError, MemoryError) as error:
-        summary["error"] = str(error)
+        summary["error"] = redacted(str(error))
         raise
     finally:
         click.echo(json.dumps(summary | {"seconds": round(time.monotonic() - began, 2)}))

@@ -9,7 +9,8 @@ from dfactor.cli.shared import name_option
 from dfactor.data.annotated import is_anndata
 from dfactor.data.matching import some
 from dfactor.engine.plan import holds_sparse
-from dfactor.store import kind_of
+from dfactor.store import Location, kind_of
+from dfactor.store.writing import latest
 
 
 @click.command()
@@ -17,7 +18,7 @@ from dfactor.store import kind_of
 @name_option
 def info(path: str, name: str | None) -> None:
     """Describe the saved model or the data at PATH."""
-    if kind_of(path) == "model" and name is None:
+    if kind_of(latest(Location.of(path))) == "model" and name is None:
         click.echo(_describe(dfactor.load(path)))
     else:
         data = dfactor.open(path, name)

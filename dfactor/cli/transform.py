@@ -1,5 +1,7 @@
 """``dfactor transform MODEL INPUT OUTPUT``"""
 
+from functools import partial
+
 import click
 
 import dfactor
@@ -42,9 +44,8 @@ def transform(
         dfactor.write_back(dfactor.load(model), source, key=key, name=name, overwrite=overwrite)
         click.echo(f"Added the scores to {Location.of(source)}")
         return
-    check, write = (
-        (check_table_target, export) if is_table(output) else (check_target, write_dataset)
-    )
+    check = check_table_target if is_table(output) else partial(check_target, kind="result")
+    write = export if is_table(output) else write_dataset
     inputs = [str(Location.of(path)) for path in (model, source)]
     check(output, overwrite=overwrite, inputs=inputs)
     fitted = dfactor.load(model)

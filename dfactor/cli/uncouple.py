@@ -36,7 +36,9 @@ def uncouple(ratings: str, output: str, overwrite: bool, **options: Any) -> None
     command estimates every rating from it.
     """
     if is_table(output):
-        raise ValueError(f"{output} would hold one table, but there are three. Name a Zarr store")
-    check_target(output, overwrite=overwrite, inputs=[str(Location.of(ratings))])
+        raise ValueError(
+            f"{Location.of(output)} would hold one table, but there are three. Name a Zarr store"
+        )
+    check_target(output, "release", overwrite=overwrite, inputs=[str(Location.of(ratings))])
     dfactor.uncouple(ratings, **options).save(output, overwrite=overwrite)
     click.echo(f"Wrote the index, the comparisons and the values to {Location.of(output)}")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import anndata as ad
@@ -14,7 +14,8 @@ import zarr
 from dfactor.data import hdf5
 from dfactor.data.chunked import from_reader, row_chunks
 from dfactor.data.compressed import lazy_compressed
-from dfactor.data.zarr_chunks import direct_if_plain, location_of
+from dfactor.data.sources import sources_of
+from dfactor.data.zarr_chunks import direct_if_plain, location_of, read_directly
 from dfactor.store import Location
 
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp")
@@ -26,6 +27,13 @@ def open_anndata(place: Location) -> Any:
         return _read(zarr.open_group(place.store(), mode="r"), place)
     with hdf5.reading(place) as file:
         return _read(file, place)
+
+
+def holds_elements(place: Location, slots: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Those of these groups and keys that are in the file now."""
+    zarr_root = nullcontext(zarr.open_group(place.store(), mode="r")) if place.is_zarr() else None
+    with zarr_root or hdf5.reading(place) as root:
+        return [slot for slot in slots if "/".join(slot) in root]
 
 
 def _read(root: Any, place: Location) -> Any:
@@ -58,8 +66,12 @@ def layer_of(adata: Any, name: str) -> Any:
     else:
         known = ["X", *layers, *["raw"] * (adata.raw is not None)]
         raise ValueError(f"The AnnData has no layer {name!r}; it has {known}")
+    # scanpy's tutorials keep the logged values in raw.
+    logged = {
+        key: adata.uns[key] for key in ["log1p"] if key in adata.uns and name in ("raw", "raw/X")
+    }
     with quietly():
-        return ad.AnnData(lazy_if_stored(values), adata.obs.copy(), var.copy())
+        return ad.AnnData(lazy_if_stored(values), adata.obs.copy(), var.copy(), logged)
 
 
 def matrix_of(adata: Any) -> Any:
@@ -75,6 +87,15 @@ def matrix_of(adata: Any) -> Any:
     return lazy_if_stored(adata.X)
 
 
+def anndata_sources(adata: Any) -> tuple[str, ...]:
+    """The places that any of its matrices are still to be read from."""
+    held = [own for key in MAPPINGS for own in getattr(adata, key).values()]
+    if adata.isbacked:
+        return str(Location.of(adata.filename)), *sources_of(*held)
+    raw = [] if adata.raw is None else [adata.raw.X, *adata.raw.varm.values()]
+    return sources_of(adata.X, *held, *raw)
+
+
 def lazy_if_stored(values: Any) -> Any:
     node = values.group if isinstance(values, ad.abc.CSRDataset | ad.abc.CSCDataset) else values
     if isinstance(node, h5py.HLObject):
@@ -87,7 +108,7 @@ def lazy_if_stored(values: Any) -> Any:
 
 def lazy_matrix(node: Any, place: Location) -> Any:
     if isinstance(node, zarr.Array):
-        return da.from_zarr(node)
+        return read_directly(da.from_zarr(node))[0]
     if hasattr(node, "dtype"):
         stored = hdf5.StoredArray.of(node, place)
         chunks = row_chunks(node.shape, node.dtype.itemsize, node.chunks)

@@ -1,8 +1,6 @@
-"""Adds elements to a stored AnnData, all or none, and writes a new one a piece at a time."""
+"""Writes a new AnnData store a piece at a time."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import anndata as ad
@@ -11,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 import zarr
 
-from dfactor.data import hdf5
 from dfactor.data.anndata_files import MAPPINGS, lazy_if_stored, matrix_of, quietly
 from dfactor.data.regroup import row_pieces, well_chunked
 from dfactor.engine.plan import holds_sparse
@@ -19,60 +16,8 @@ from dfactor.ops.arrays import Array, Rows
 from dfactor.store import Location
 from dfactor.store.writing import QUICK
 
-Elements = dict[tuple[str, str], Any]
-"""Values by their group and key, such as ``("obsm", "X_pca")``."""
-
 # Small beside a chunk of rows, since the stored chunks at both its ends are decoded twice.
 _CHUNK_ENTRIES = 2**18
-
-
-def add_to_h5ad(place: Location, elements: Elements) -> None:
-    with hdf5.changing(place) as file, quietly():
-        for (group, key), value in elements.items():
-            if group not in file:
-                ad.io.write_elem(file, group, {})
-            ad.io.write_elem(file[group], key, value)
-
-
-def add_to_zarr(place: Location, elements: Elements) -> None:
-    """Everything is written beside the store first, and only then moved into it."""
-    root = zarr.open_group(place.store(), mode="r")
-    version = root.metadata.zarr_format
-    stage = place.staging()
-    groups = {
-        group: {k: v for (g, k), v in elements.items() if g == group} for group, _ in elements
-    }
-    absent = [group for group in groups if not (place / group).is_zarr()]
-    paths = absent + [f"{group}/{key}" for group, key in elements if group not in absent]
-    old = stage / "old"
-    try:
-        with place.writing(), quietly(), ExitStack() as undo:
-            new = zarr.open_group(stage.store(read_only=False), mode="a", zarr_format=version)
-            for group, members in groups.items():
-                ad.io.write_elem(new, group, members)
-            for path in paths:
-                if (place / path).exists():
-                    _move(place / path, old / path)
-                    undo.callback(_move, old / path, place / path)
-                undo.callback((place / path).remove)
-                _move(stage / path, place / path)
-            if root.metadata.consolidated_metadata is not None:
-                zarr.consolidate_metadata(place.store(read_only=False), zarr_format=version)
-            undo.pop_all()
-            old.remove()
-    finally:
-        if not old.files():  # If it could not be put back, this is the only copy.
-            stage.remove()
-
-
-def _move(source: Location, target: Location) -> None:
-    if target.local:
-        Path(target.path).parent.mkdir(parents=True, exist_ok=True)
-        Path(source.path).rename(target.path)
-        return
-    names = source.files()
-    source.fs.copy([(source / n).path for n in names], [(target / n).path for n in names])
-    source.remove()
 
 
 def write_anndata(adata: Any, place: Location, attributes: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """An AnnData as a `Matrix` of cells by genes, whose coordinates are its ``obs`` and ``var``."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import dask.array as da
@@ -41,7 +41,9 @@ def from_anndata(adata: Any, dim: Any, features: Axis | None) -> Matrix:
         values, axes = _transposed(values), axes[::-1]
     if is_in_columns(values) and holds_sparse(values):
         values = in_rows(values)
-    return Matrix(values, *axes)
+    logged = adata.uns.get("log1p")  # scanpy's mark.
+    base = (dict(logged).get("base") or np.e) if isinstance(logged, Mapping) else None
+    return Matrix(values, *axes, log_bases=(base,))
 
 
 def axes_of(adata: Any) -> tuple[Axis, Axis]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -18,9 +17,11 @@ from dfactor.data.labels import default_dims, labelled_table, names_rows
 from dfactor.data.zarr_stores import pick
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
+from dfactor.store.stamps import Stamp
 
 
 def open_npy(place: Location) -> xr.DataArray:
+    stamp = Stamp.of(place)
     with place.fs.open(place.path, "rb") as file:
         is_first = np.lib.format.read_magic(file) == (1, 0)
         read = (
@@ -35,7 +36,9 @@ def open_npy(place: Location) -> xr.DataArray:
     stored = shape[::-1] if by_column else shape
     chunks = row_chunks(stored, dtype.itemsize)
     meta = np.empty((0,) * len(shape), dtype.newbyteorder("="))
-    values = from_reader(partial(_read_npy, place, offset, stored, dtype), chunks, meta, place)
+    values = from_reader(
+        partial(stamp.call, _read_npy, place, offset, stored, dtype), chunks, meta, place
+    )
     return xr.DataArray(values.T if by_column else values, dims=default_dims(len(shape))).rename(
         None
     )
@@ -59,6 +62,7 @@ def _read_npy(
 
 
 def open_netcdf(place: Location, name: str | None, engine: str) -> xr.DataArray | xr.Dataset:
+    stamp = Stamp.of(place)
     source = place.path if place.local else place.fs.open(place.path, "rb")
     options = {"phony_dims": "sort"} if engine == "h5netcdf" else {}
     dataset = xr.open_dataset(source, engine=engine, cache=False, **options)  # type: ignore[arg-type]
@@ -66,16 +70,21 @@ def open_netcdf(place: Location, name: str | None, engine: str) -> xr.DataArray 
         if variable.ndim and variable.dtype.kind in "biufc":
             stored = variable.encoding.get("chunksizes")
             chunks = row_chunks(variable.shape, variable.dtype.itemsize, stored)
-            sizes = dict(zip(variable.dims, chunks, strict=True))
-            name_in_graph = f"dfactor-read-{uuid4().hex}"
-            dataset[key] = variable.variable.chunk(sizes, name=name_in_graph)
+            read = partial(stamp.call, _read_variable, variable.variable)
+            lazy = from_reader(read, chunks, np.empty((0,) * variable.ndim, variable.dtype), place)
+            dataset[key] = variable.variable.copy(data=lazy)
     return pick(dataset, name, place)
+
+
+def _read_variable(variable: xr.Variable, where: tuple[slice, ...]) -> Array:
+    return variable[where].to_numpy()
 
 
 def open_parquet(place: Location, labels: Sequence[str] | None) -> xr.DataArray:
     """A file, or a folder of them. A chunk is some columns of one row group."""
     names = [] if place.fs.isfile(place.path) else sorted(place.files(), key=natural_sort_key)
     files = [place / name for name in names if name.endswith(".parquet")] or [place]
+    stamps = {file.path: Stamp.of(file) for file in files}
     footers = [_footer(file) for file in files]
     schema = footers[0].schema.to_arrow_schema()
     described = _label_columns(schema, labels, place)
@@ -94,7 +103,11 @@ def open_parquet(place: Location, labels: Sequence[str] | None) -> xr.DataArray:
     widths = even(len(data), chunk_bytes() / dtype.itemsize / max(heights))
     bands = [columns[i : i + widths[0]] for i in range(0, len(data), widths[0])]
     alone = len(groups) * len(bands) == 1
-    calls = [(_read_group, file, i, band, dtype, alone) for file, i, _ in groups for band in bands]
+    calls = [
+        (stamps[file.path].call, _read_group, file, i, band, dtype, alone)
+        for file, i, _ in groups
+        for band in bands
+    ]
     values = from_calls(calls, (heights, widths), np.empty((0, 0), dtype), place)
     about = pd.concat([_read_labels(file, described) for file in files], ignore_index=True)
     return labelled_table(values, [about[name] for name in described], columns)

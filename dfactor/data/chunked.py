@@ -19,13 +19,10 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 
 from dfactor.engine.cluster import active_backend
-from dfactor.engine.plan import ROW_BYTES
+from dfactor.engine.plan import ROW_BYTES, SOURCES
 from dfactor.store import Location
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
-
-SOURCE = "dfactor-source"
-"""The Dask annotation that names the place that a layer reads."""
 
 _CHUNK_BYTES = 2**25
 _CHUNKS_PER_THREAD = 16
@@ -72,10 +69,9 @@ def from_calls(
     row_bytes: float | None = None,
 ) -> da.Array:
     """A function and its arguments for each chunk, in C order."""
-    # By this prefix the engine knows that reading again is cheaper than spilling.
     name = f"dfactor-read-{uuid4().hex}"
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
-    notes = {SOURCE: source and str(source), ROW_BYTES: row_bytes}
+    notes = {SOURCES: source and (str(source),), ROW_BYTES: row_bytes}
     layer = MaterializedLayer(
         {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)},
         annotations={note: value for note, value in notes.items() if value},

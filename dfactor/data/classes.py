@@ -25,7 +25,7 @@ def class_labels(y: Any, matrix: Matrix, method: str) -> Any:
             f"{method} requires y to be passed, but the target y is None. Give the class of each "
             "sample, or the name of a coordinate that holds it"
         )
-    if np.ma.is_masked(y):
+    if np.ma.is_masked(y):  # As objects, so that whole numbers stay whole.
         y = np.where(y.mask, np.array(None), y.data)
     elif isinstance(y, list) and np.asarray(y).dtype.kind == "U":
         y = np.array(y, object)  # NumPy would turn a NaN among the words into the word "nan".
@@ -90,7 +90,7 @@ def pick(codes: Any, choices: Array, count: int) -> Any:
 
 
 def accuracy(codes: Any, classes: Array, truth: Any, weights: Any) -> float:
-    weights = (codes >= 0) * weights
+    weights = (codes >= 0) * np.nan_to_num(weights)
     right = pick(np.maximum(codes, 0), classes, len(classes)) == truth
     hits, total = compute((right * weights).sum(), weights.sum())
     return float(hits / total)

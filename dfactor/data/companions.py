@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.containers import is_dask_frame
 from dfactor.data.labels import SAMPLE, Axis, Part
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import Partitions
+from dfactor.ops.arrays import unmasked
+from dfactor.urls import redacted
 
 
 def aligned(values: Any, matrix: Matrix, name: str) -> Any:
@@ -24,19 +26,22 @@ def aligned(values: Any, matrix: Matrix, name: str) -> Any:
         if samples.coords is None or values not in samples.coords:
             known = [] if samples.coords is None else list(samples.coords.coords)
             raise ValueError(
-                f"{name}={values!r} is not a coordinate of the samples, as are {known}"
+                f"{name}={redacted(values)!r} is not a coordinate of the samples, as are {known}"
             )
         values = samples.coords[values]
     if isinstance(values, xr.DataArray):
         values, given = _from_xarray(values, samples)
     elif isinstance(values, pd.Series | pd.DataFrame):
         values, given = values.to_numpy(), Axis.of_index(values.index, SAMPLE)
+    elif isinstance(values, Partitions):
+        values, given = values.values(), values.samples
     else:
-        if is_dask_frame(values) or hasattr(values, "to_dask_array"):
-            values = values.to_dask_array(lengths=True)
-        elif isinstance(values, da.Array) and np.isnan(values.shape).any():
+        if isinstance(values, da.Array) and np.isnan(values.shape).any():
             values = values.copy().compute_chunk_sizes()
-        values = values if isinstance(values, da.Array) else np.asarray(values)
+        if not isinstance(values, da.Array):
+            values = np.asarray(unmasked(values))
+        elif np.ma.isMaskedArray(values._meta) and values.dtype.kind == "f":
+            values = da.ma.filled(values, np.nan)
         if not values.ndim:
             raise ValueError(f"{name} must have a value for each sample")
         given = Axis.plain(SAMPLE, len(values))

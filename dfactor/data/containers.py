@@ -1,7 +1,6 @@
 """Turns each kind of container that users hold into a `Matrix`."""
 
 import os
-import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from math import prod
@@ -19,7 +18,9 @@ from dfactor.data.annotated import from_anndata, is_anndata
 from dfactor.data.labels import COMPONENT, FEATURE, SAMPLE, Axis, Part
 from dfactor.data.matching import some
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import Partitions, is_dask_frame, to_numpy
 from dfactor.data.side_by_side import side_by_side
+from dfactor.data.sources import noted_sources
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.data.zarr_stores import from_zarr_array, with_zeros_restored
 from dfactor.engine.plan import holds_sparse
@@ -44,9 +45,9 @@ def as_matrix(data: Any, dim: Dims = None, features: Axis | None = None) -> Matr
             f"A {type(data).__name__} has its samples in rows"
         )
     elif isinstance(data, pd.DataFrame):
-        matrix = _from_frame(data)
-    elif is_dask_frame(data):
-        matrix = _from_dask_frame(data)
+        matrix = _from_frame(data if (used := _used(data, features)) is None else data[used])
+    elif is_dask_frame(data) or isinstance(data, Partitions):
+        matrix = _from_partitions(Partitions.of(data) if is_dask_frame(data) else data, features)
     else:
         matrix = _from_array(data)
     return _checked(matrix)
@@ -77,27 +78,27 @@ def _from_frame(frame: pd.DataFrame) -> Matrix:
         zero_filled = all(own.fill_value == 0 for own in frame.dtypes)
         values = frame.sparse.to_coo() if zero_filled else frame.to_numpy(dtype)
     else:
-        values = _frame_values(frame, dtype)
+        values = to_numpy(frame, dtype)
     return Matrix(values, Axis.of_index(frame.index, SAMPLE), _columns(frame))
 
 
-def _from_dask_frame(frame: Any) -> Matrix:
-    dtype = _numeric_type(frame)
-    lengths = tuple(frame.map_partitions(len).compute())
-    values = frame.astype(dtype).to_dask_array(lengths=lengths, meta=np.empty((0, 0), dtype))
-    samples = Axis("frame", (Part((SAMPLE,), (sum(lengths),)),), None, (frame.index, lengths))
-    return Matrix(values, samples, _columns(frame))
+def _from_partitions(data: Partitions, features: Axis | None) -> Matrix:
+    if data.ndim != 2:
+        raise ValueError("Expected a DataFrame of samples by features, not a Series")
+    used = _used(data.meta, features)
+    meta = data.meta if used is None else data.meta[used]
+    values = data.values(_numeric_type(meta), used)
+    return Matrix(values, data.samples, _columns(meta), sources=data.sources)
 
 
-def is_dask_frame(data: Any) -> bool:
-    module = sys.modules.get("dask.dataframe")  # Slow to import, and loaded if `data` is one.
-    return module is not None and isinstance(data, module.DataFrame)
-
-
-def _frame_values(frame: pd.DataFrame, dtype: np.dtype[Any]) -> Any:
-    if all(isinstance(own, np.dtype) for own in set(frame.dtypes)):
-        return frame.to_numpy(dtype)
-    return frame.to_numpy(dtype, na_value=np.nan)
+def _used(frame: pd.DataFrame, features: Axis | None) -> list[Hashable] | None:
+    """The columns, unless it is all of them, without any of text that the model has no use for."""
+    if features is None or features.container == "array" or len(features.dims) != 1:
+        return None
+    if all(map(pd.api.types.is_numeric_dtype, set(frame.dtypes))):
+        return None
+    numeric = frame.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
+    return list(frame.columns[numeric | frame.columns.isin(features.index)].unique())
 
 
 def _columns(frame: Any) -> Axis:
@@ -140,6 +141,7 @@ def _from_xarray(data: xr.DataArray | xr.Dataset, dim: Dims, features: Axis | No
         side_by_side(columns),
         Axis("xarray", (Part(samples, shape),), _coords_along(data, samples)),
         replace(across, coords=_coords_along(data, across.dims)),
+        sources=noted_sources(data),
     )
 
 
@@ -199,7 +201,7 @@ def _checked(matrix: Matrix) -> Matrix:
             )
     if isinstance(values, da.Array):
         values, sources = read_directly(values)
-        return replace(matrix, values=values, sources=sources)
+        return replace(matrix, values=values, sources=(*matrix.sources, *sources))
     if isinstance(values, np.ndarray) or getattr(values, "format", None) == "csr":
         return matrix
     return replace(matrix, values=as_rows(values))

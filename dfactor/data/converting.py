@@ -10,7 +10,7 @@ from dfactor.data import opening
 from dfactor.data.annotated import is_anndata
 from dfactor.data.containers import Dims, chunked_if_stored, named_dims
 from dfactor.data.regroup import well_chunked
-from dfactor.data.zarr_chunks import sources_of
+from dfactor.data.sources import sources_of
 from dfactor.data.zarr_stores import with_zeros_restored
 from dfactor.engine.plan import holds_sparse
 from dfactor.store import Location, PathLike, check_target
@@ -49,7 +49,7 @@ def convert(
         `labels`, `separator`, `decimal` and `header`, as in `dfactor.open`.
     """
     inputs = [str(Location.of(source))] if isinstance(source, str | os.PathLike) else []
-    check_target(target, overwrite=overwrite, inputs=inputs)
+    check_target(target, "data", overwrite=overwrite, inputs=inputs)
     if isinstance(source, xr.DataArray | xr.Dataset):
         data = source if name is None else source[name]
     else:
@@ -61,18 +61,18 @@ def convert(
         data = data.to_dataset(name="values" if data.name is None else data.name)
     first = named_dims(data, dim) if dim else ()
     variables = {key: _stored(variable, first) for key, variable in data.data_vars.items()}
-    with staged(target, overwrite=overwrite, inputs=sources_of(*data.values())) as stage:
+    with staged(target, "data", overwrite=overwrite, inputs=sources_of(data)) as stage:
         encoding = {key: {"compressors": [QUICK]} for key, own in variables.items() if own.chunks}
         to_zarr(data.assign(variables).assign_attrs(_MARKED), stage, encoding)
 
 
 def _convert_anndata(adata: Any, dim: Dims, target: PathLike, overwrite: bool) -> None:
+    from dfactor.data.anndata_files import anndata_sources
     from dfactor.data.anndata_writing import write_anndata
 
     if dim:
         raise ValueError("An AnnData always has its cells first, so dim= has no meaning here")
-    matrices = [] if adata.isbacked else [adata.X, *adata.layers.values()]
-    with staged(target, overwrite=overwrite, inputs=sources_of(*matrices)) as stage:
+    with staged(target, "data", overwrite=overwrite, inputs=anndata_sources(adata)) as stage:
         write_anndata(adata, stage, _MARKED)
 
 

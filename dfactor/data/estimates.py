@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.containers import is_dask_frame
 from dfactor.data.ids import codes
+from dfactor.data.partitions import is_dask_frame
 from dfactor.data.tables import as_table
 from dfactor.data.zarr_stores import with_zeros_restored
 from dfactor.ops.arrays import Array

@@ -16,9 +16,9 @@ import scipy.sparse as sp
 import xarray as xr
 from fsspec.utils import infer_compression
 
-from dfactor.data.containers import is_dask_frame
 from dfactor.data.labels import COMPONENT, ROW, default_dims
-from dfactor.data.zarr_chunks import sources_of
+from dfactor.data.partitions import Partitions, is_dask_frame
+from dfactor.data.sources import sources_of
 from dfactor.engine.cluster import active_backend
 from dfactor.ops.arrays import as_rows, dense
 from dfactor.store import Location, PathLike
@@ -51,8 +51,7 @@ def export(
     inputs : list of str
         Places that the file may never replace or land in.
     """
-    sources = sources_of(*(data.values() if isinstance(data, xr.Dataset) else [data]))
-    target = check_table_target(path, overwrite=overwrite, inputs=[*inputs, *sources])
+    target = check_table_target(path, overwrite=overwrite, inputs=[*inputs, *sources_of(data)])
     frames = map(_with_index_as_columns, _frames(data))
     first = next(frames, None)
     if first is None:
@@ -77,6 +76,7 @@ def check_table_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str]
         raise ValueError(f"{target} must end in .csv, .tsv or .parquet")
     target.refuse_overlap(inputs)
     target.refuse_existing(overwrite)
+    target.require_writable()
     return target
 
 
@@ -90,7 +90,7 @@ def _frames(data: Any) -> Iterator[pd.DataFrame]:
     if isinstance(data, pd.DataFrame | pd.Series):
         yield pd.DataFrame(data)
     elif is_dask_frame(data):
-        yield from (partition.compute() for partition in data.partitions)
+        yield from Partitions.of(data).frames()
     elif isinstance(data, xr.Dataset):
         yield from _labelled_frames(data)
     elif isinstance(data, xr.DataArray):

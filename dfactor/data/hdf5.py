@@ -1,8 +1,10 @@
-"""HDF5 files that any worker can read, and that a failed change leaves as they were."""
+"""HDF5 files that any worker can read, and that a change replaces whole or not at all."""
 
-import io
+import json
 import os
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,11 @@ import numpy as np
 
 from dfactor.store import Location
 from dfactor.store.location import not_visible
+from dfactor.store.stamps import Stamp, version_of
+
+_HISTORY, _REMEMBERED = "dfactor-history", 20
+# In nanoseconds: a time that most file systems keep exactly.
+_TICK = 10**6
 
 
 @contextmanager
@@ -37,89 +44,68 @@ class StoredArray:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    stamp: Stamp
 
     @classmethod
     def of(cls, dataset: Any, place: Location) -> "StoredArray":
-        return cls(place, dataset.name, dataset.shape, dataset.dtype.newbyteorder("="))
+        return cls(
+            place, dataset.name, dataset.shape, dataset.dtype.newbyteorder("="), Stamp.of(place)
+        )
 
     def __getitem__(self, where: tuple[slice, ...]) -> Any:
-        with reading(self.place) as file:
+        with self.stamp.unchanged(self._carried_over), reading(self.place) as file:
             return file[self.name][where].astype(self.dtype, copy=False)
+
+    def _carried_over(self) -> bool:
+        """Whether the file has since been changed by `changing` alone, and not in this array."""
+        try:
+            with reading(self.place) as file:
+                earlier = _history(file, self.place)
+        except ValueError:
+            return False
+        changed = next((names for seen, names in earlier if tuple(seen) == self.stamp.seen), [""])
+        return not any(f"{self.name}/".startswith(f"{name}/") for name in changed)
 
 
 @contextmanager
-def changing(place: Location) -> Iterator[Any]:
-    """The file, open for writing. None of its present bytes change until the block succeeds."""
+def changing(place: Location, names: Sequence[str]) -> Iterator[Any]:
+    """A copy of the file, in which to change these nodes. It takes the file's place once the block
+    succeeds: HDF5 has no transactions, and a file that it was stopped in does not open."""
+    with reading(place) as file:
+        earlier: list[Any] = [*_history(file, place), (version_of(place), [])][-_REMEMBERED:]
+    with _kept_from_writers(place), place.replaced() as stage:
+        shutil.copyfile(place.path, stage.path)
+        shutil.copymode(place.path, stage.path)
+        # Through a Python file, whose errors, such as that of a full disk, come out as they are.
+        with Path(stage.path).open("r+b") as stream:
+            with h5py.File(stream, "r+") as file:
+                yield file
+                moment = time.time_ns() // _TICK * _TICK
+                file.attrs[_HISTORY] = json.dumps([moment, [(s, [*n, *names]) for s, n in earlier]])
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.utime(stage.path, ns=(moment, moment))
+
+
+def require_changeable(place: Location) -> None:
     if not place.local:
         raise ValueError(f"{place} cannot be changed in object storage. Convert it to Zarr")
+    if not os.access(place.path, os.W_OK):
+        raise PermissionError(f"Cannot write {place}: it is read-only")
+    names = (os.fsdecode(own.name) for own in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE))
+    if any(place.holds(name) for name in names):
+        raise OSError(f"Cannot write {place} while it is open elsewhere, as a backed AnnData is")
+
+
+def _kept_from_writers(place: Location) -> Any:
+    """HDF5 locks a file that it reads. What another program wrote meanwhile would be lost."""
     try:
-        h5py.File(place.path, "r+").close()
+        return h5py.File(place.path, "r")
     except OSError as error:
         raise OSError(f"Cannot write {place}. Is it open elsewhere? ({error})") from None
-    with place.writing(), Path(place.path).open("r+b", buffering=0) as raw:
-        held = _HeldBack(raw)
-        try:
-            with h5py.File(held, "r+") as file:
-                yield file
-            held.settle()
-        except BaseException:
-            raw.truncate(held.size)
-            raise
-        held.commit()
 
 
-class _HeldBack(io.RawIOBase):
-    """HDF5 has no transactions. So what it adds past the file's end, where no reader looks, is
-    written at once, and its few changes to what was there wait in memory for `commit`."""
-
-    def __init__(self, file: io.FileIO) -> None:
-        self._file, self.size = file, file.seek(0, os.SEEK_END)
-        self._changes: list[tuple[int, bytes]] = []
-        self._error: OSError | None = None
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._file.seek(offset, whence)
-
-    def tell(self) -> int:
-        return self._file.tell()
-
-    def truncate(self, size: int | None = None) -> int:
-        return self.size if self._error else self._file.truncate(max(size or 0, self.size))
-
-    def readinto(self, buffer: Any) -> int:
-        start, view = self.tell(), memoryview(buffer).cast("B")
-        count = self._file.readinto(view) or 0
-        for at, content in self._changes:
-            low, high = max(at, start), min(at + len(content), start + len(view))
-            if low < high:
-                view[low - start : high - start] = content[low - at : high - at]
-                count = max(count, high - start)
-        return count
-
-    def write(self, buffer: Any) -> int:
-        start, content = self.tell(), bytes(buffer)
-        held = content if self._error else content[: max(self.size - start, 0)]
-        try:
-            self._put(start + len(held), content[len(held) :])
-        except OSError as error:  # HDF5 cannot close a file after a failed write: tell it later.
-            self._error, held = error, content
-        if held:
-            self._changes.append((start, held))
-        return len(content)
-
-    def settle(self) -> None:
-        if self._error:
-            raise self._error
-        os.fsync(self._file.fileno())
-
-    def commit(self) -> None:
-        # The header says where the file ends, so it goes before what points past the old end.
-        for at, content in sorted(self._changes, key=lambda change: change[0] > 0):
-            self._put(at, content)
-        os.fsync(self._file.fileno())
-
-    def _put(self, at: int, content: bytes) -> None:
-        self._file.seek(at)
-        rest = memoryview(content)
-        while rest:
-            rest = rest[self._file.write(rest) :]
+def _history(file: Any, place: Location) -> list[Any]:
+    """The versions that `changing` made this file from, each with the nodes changed since."""
+    moment, earlier = json.loads(file.attrs.get(_HISTORY, "[null, []]"))
+    return list(earlier) if moment == (version_of(place) or [0])[-1] else []

@@ -42,8 +42,8 @@ class Axis:
     container: Container
     parts: tuple[Part, ...]
     coords: xr.Dataset | None = None
-    lazy_index: Any = None
-    """The index of a Dask DataFrame, with the length of each partition."""
+    partitions: Any = None
+    """Those of a Dask DataFrame, which hold its index."""
 
     @classmethod
     def plain(cls, dim: str, size: int) -> "Axis":
@@ -177,12 +177,8 @@ def _as_frame(values: Any, axes: Sequence[Axis]) -> Any:
     if len(axes) > 2:
         return values
     columns = axes[1].index if len(axes) == 2 else None
-    if axes[0].lazy_index is not None:
-        import dask.dataframe as dd
-
-        index, lengths = axes[0].lazy_index
-        values = values.rechunk((lengths, -1)[: values.ndim])
-        return dd.from_dask_array(values, None if columns is None else list(columns), index)
+    if axes[0].partitions is not None:
+        return axes[0].partitions.labelled(values, columns)
     if columns is None:
         return pd.Series(np.asarray(values), axes[0].index)
     return pd.DataFrame(np.asarray(values), axes[0].index, columns)

@@ -21,6 +21,8 @@ def positions(wanted: Axis, given: Axis, what: str, where: str) -> Array | None:
         if wanted.size != given.size:
             raise ValueError(f"{where} has {given.size} {what}, but {wanted.size} are expected")
         return None
+    if wanted.coords is given.coords and wanted.parts == given.parts:
+        return None
     sizes = [part.size for part in given.parts]
     starts = dict(zip(given.parts, np.cumsum([0, *sizes]), strict=False))
     found = []
@@ -38,6 +40,16 @@ def positions(wanted: Axis, given: Axis, what: str, where: str) -> Array | None:
         found.append(starts[twin] + grid[np.ix_(*picks)].ravel())
     index = np.concatenate(found)
     return None if np.array_equal(index, np.arange(given.size)) else index
+
+
+def refuse_new(given: Axis, known: Axis, what: str) -> None:
+    """A later batch has all that is `known`. Anything more would be left out of the fit."""
+    if (extra := given.size - known.size) > 0:
+        names = f": {some(given.index.difference(known.index))}" if len(given.dims) == 1 else ""
+        raise ValueError(
+            f"This batch has {extra} {what} that the first one lacked{names}. Leave them out, or "
+            "fit again with them"
+        )
 
 
 def some(labels: pd.Index) -> str:
@@ -71,6 +83,8 @@ def _along(
         if size != own_size:
             raise ValueError(f"{where} has {own_size} {what}, but {size} are expected")
         return np.arange(size)
+    if {wanted.inferred_type, given.inferred_type} == {"string", "integer"}:
+        wanted, given = wanted.astype(str), given.astype(str)  # As Parquet stores columns' names.
     if wanted.equals(given):
         return np.arange(size)
     used = given.isin(wanted)

@@ -33,6 +33,8 @@ class Matrix:
     """The size of a typical row after `steps`, where they change it and it is known."""
     raw_features: Axis | None = None
     """Those of `values`, once a step has changed them."""
+    log_bases: tuple[float | None, ...] = ()
+    """For each variable: the base of the log(1 + x) that its file says was taken of it."""
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from dfactor.data.containers import as_matrix
 from dfactor.data.labels import Axis
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import Partitions, together
 from dfactor.data.records import as_cells
 from dfactor.data.weights import feature_weights
 from dfactor.engine import Blocks, Run
@@ -51,6 +52,14 @@ class Observed:
         return [array for array in (self.matrix.values, self.by_cell) if array is not None]
 
 
+def beside_weights(X: Any, weights: Any, *others: Any) -> tuple[Any, ...]:
+    """`together`, in which weights count only if they are by cell."""
+    if getattr(weights, "ndim", None) == 2:
+        return together(X, weights, *others)
+    X, *rest = together(X, *others)
+    return X, weights, *rest
+
+
 def with_weights(matrix: Matrix, weights: Any, like: Any = None) -> Observed:
     """`weights` are by cell if they vary along the samples, else by feature.
 
@@ -71,7 +80,7 @@ def with_weights(matrix: Matrix, weights: Any, like: Any = None) -> Observed:
         weights = xr.DataArray(weights, dims=like.dims)
     if isinstance(weights, xr.DataArray) and set(weights.dims) & set(samples.dims):
         given = _broadcast(weights, matrix)
-    elif isinstance(weights, pd.DataFrame) or np.shape(weights) == matrix.shape:
+    elif isinstance(weights, pd.DataFrame | Partitions) or np.shape(weights) == matrix.shape:
         given = as_matrix(weights)
     else:
         return Observed(matrix, by_feature=feature_weights(weights, features))

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import zarr
 
 from dfactor.data.annotated import is_anndata
+from dfactor.data.sources import marked
 from dfactor.data.zarr_chunks import with_direct_readers
 from dfactor.data.zarr_stores import open_zarr
 from dfactor.store import Location
@@ -56,7 +57,19 @@ def open(
     """
     if is_anndata(path):
         return _layer(path, name)
-    place = Location.of(path)
+    with (place := Location.of(path)).private():
+        found = _open(place, name, labels, separator, decimal, header)
+    return marked(found, (str(place),))
+
+
+def _open(
+    place: Location,
+    name: str | None,
+    labels: str | Sequence[str] | None,
+    separator: str | None,
+    decimal: str | None,
+    header: bool | None,
+) -> Any:
     kind = format_of(place)
     labels = [labels] if isinstance(labels, str) else labels
     given = {"name": name, "labels": labels, "separator": separator}
@@ -70,8 +83,9 @@ def open(
         return with_direct_readers(open_zarr(place, name))
     if kind in ("AnnData", "10x"):
         _require("omics", "anndata", place)
-        from dfactor.data import anndata_files, tenx
+        from dfactor.data import anndata_files, anndata_guard, tenx
 
+        anndata_guard.install()
         if kind == "10x":
             return tenx.open_10x(place, name)
         return _layer(anndata_files.open_anndata(place), name)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from dfactor.data.containers import is_dask_frame
+from dfactor.data.partitions import is_dask_frame
 from dfactor.store import Location, PathLike, storable
 from dfactor.store.writing import MARK, consolidating, staged
 
@@ -24,7 +24,9 @@ def write_tables(
 
     A table is a pandas or Dask DataFrame, or an iterator of DataFrames.
     """
-    with staged(path, overwrite=overwrite, inputs=inputs) as stage:
+    with staged(
+        path, "table" if "" in tables else "release", overwrite=overwrite, inputs=inputs
+    ) as stage:
         for name, table in tables.items():
             _append(_pieces(table), stage, name)
         store = stage.store(read_only=False)

@@ -1,5 +1,6 @@
 """Turns each kind of table that users hold into a `Table`."""
 
+import glob
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,12 +16,13 @@ import xarray as xr
 import zarr
 from dask.task_spec import List, Task, TaskRef
 
-from dfactor.data.containers import is_dask_frame
+from dfactor.data.partitions import is_dask_frame
 from dfactor.data.table import RECORDS, Table, plain_column
 from dfactor.data.text import open_table
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.data.zarr_stores import open_zarr, with_zeros_restored
 from dfactor.engine.backends import Graph
+from dfactor.engine.cancelling import stop_if_cancelled
 from dfactor.engine.cluster import active_backend
 from dfactor.engine.graphs import add_tasks, task_name
 from dfactor.engine.spill import Spilled, fetch
@@ -69,7 +71,8 @@ def as_table(
     wanted = _Wanted(name, required, optional, ids)
     if isinstance(data, str | os.PathLike | Location):
         place = Location.of(data)
-        return replace(_from_path(place, wanted), sources=(str(place),))
+        with place.private():
+            return replace(_from_path(place, wanted), sources=(str(place),))
     if isinstance(data, xr.Dataset):
         return _from_arrays({own: data[own] for own in wanted.among(data.variables)}, wanted)
     if isinstance(data, Mapping):
@@ -110,7 +113,15 @@ def _from_path(place: Location, wanted: _Wanted) -> Table:
         return _from_text(place, wanted)
     import dask.dataframe as dd  # Slow to import.
 
-    return _from_frame(dd.read_parquet(place.path, filesystem=place.fs), wanted)
+    return _from_frame(dd.read_parquet(_unpatterned(place), filesystem=place.fs), wanted)
+
+
+def _unpatterned(place: Location) -> Any:
+    """Dask takes a path that has brackets or a star for a pattern."""
+    if not glob.has_magic(place.path):
+        return place.path
+    names = [name for name in place.files() if name.endswith(".parquet")]
+    return [glob.escape(own.path) for own in [place / name for name in names] or [place]]
 
 
 def _from_text(place: Location, wanted: _Wanted) -> Table:
@@ -129,6 +140,7 @@ def _parse(file: Any, columns: list[str], ids: Sequence[str], room: int) -> list
     """Pieces past the first `room` records wait on disk."""
     pieces: list[Any] = []
     for piece in file.pieces(columns, text=ids):
+        stop_if_cancelled()
         room -= len(piece)
         pieces.append(piece if room >= 0 or not pieces else Spilled(piece))
     return pieces

@@ -14,6 +14,7 @@ from dfactor.data.containers import as_matrix, without_component_dim
 from dfactor.data.labels import FEATURE, Axis, Part
 from dfactor.data.matching import positions
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import Partitions
 from dfactor.store import Location
 
 TARGET = "target"
@@ -35,7 +36,9 @@ def as_targets(y: Any, inputs: Matrix) -> Matrix:
     if isinstance(y, xr.DataArray | xr.Dataset):
         matrix = as_matrix(y, samples.dims if set(samples.dims) <= set(y.dims) else None)
     elif (y := y if hasattr(y, "shape") else np.asarray(y)).ndim == 1:
-        matrix = as_matrix(aligned(y, inputs, "y")[:, None])
+        column = aligned(y, inputs, "y")
+        nullable = isinstance(y, Partitions) and column.dtype == object
+        matrix = as_matrix((column.astype(float) if nullable else column)[:, None])
         return replace(matrix, samples=samples, features=Axis("array", (Part((), ()),)))
     else:
         matrix = as_matrix(y)

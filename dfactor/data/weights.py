@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import compute
 
 from dfactor.data.labels import FEATURE, Axis, Part
 from dfactor.data.matching import positions
-from dfactor.ops.arrays import Array
+from dfactor.data.partitions import is_partitioned
+from dfactor.ops.arrays import Array, unmasked
+from dfactor.urls import redacted
 
 
 def feature_weights(weights: Any, features: Axis) -> Array:
     """From a DataArray over some feature dims, a coordinate's name, a Series, an array, or a
-    Dataset or dict of those by variable. NaN, as over land in an area of sea, counts as 0."""
+    Dataset or dict of those by variable. NaN or a mask, as over land in a sea, counts as 0."""
     by_variable = isinstance(weights, xr.Dataset | dict)
     found = []
     for part in features.parts:
@@ -22,7 +25,7 @@ def feature_weights(weights: Any, features: Axis) -> Array:
             raise ValueError(f"weights lacks the variable {part.name!r}")
         own = _for_part(weights[part.name] if by_variable else weights, part, features)
         own = np.nan_to_num(own, nan=0, posinf=-np.inf)
-        own[(own < 0) & (own > -1e-7 * own.max())] = 0  # cos(90 degrees) is -4e-8 in float32.
+        own[(own < 0) & (own > -1e-7 * own.max())] *= -1  # cos(90 degrees) is -4e-8 in float32.
         found.append(own)
     values: Array = np.concatenate(found)
     if (values < 0).any():
@@ -34,17 +37,20 @@ def feature_weights(weights: Any, features: Axis) -> Array:
 
 
 def _for_part(weights: Any, part: Part, features: Axis) -> Array:
+    weights = weights.compute() if is_partitioned(weights) else weights
     if isinstance(weights, str):
         if features.coords is None or weights not in features.coords:
-            raise ValueError(f"weights={weights!r} is not a coordinate of the features")
+            raise ValueError(f"weights={redacted(weights)!r} is not a coordinate of the features")
         weights = features.coords[weights]
     if isinstance(weights, pd.Series) and len(part.dims) == 1:
         given = Axis.of_index(weights.index, FEATURE)
         order = positions(replace(features, parts=(part,)), given, "features", "weights")
-        weights = weights.to_numpy()[slice(None) if order is None else order]
+        weights = weights.to_numpy(np.float64, na_value=np.nan)[
+            slice(None) if order is None else order
+        ]
     elif isinstance(weights, xr.DataArray) and features.container != "array":
         return _by_label(weights, part, features)
-    values = np.asarray(weights, np.float64)
+    values = np.asarray(unmasked(np.asanyarray(compute(weights)[0])), np.float64)
     if values.shape not in ((), part.shape, (part.size,)):
         raise ValueError(f"weights has the shape {values.shape}, but the features {part.shape}")
     return np.broadcast_to(values.ravel(), part.size)

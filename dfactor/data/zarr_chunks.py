@@ -19,10 +19,10 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from numcodecs.checksum32 import CRC32C
 from zarr.storage import FsspecStore, LocalStore
 
-from dfactor.data.chunked import SOURCE
+from dfactor.engine.plan import SOURCES
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
-from dfactor.store.location import not_visible
+from dfactor.store.stamps import Stamp
 
 # The wrappers that xarray puts around a Zarr array when it has nothing to decode.
 _TRANSPARENT = {
@@ -34,30 +34,37 @@ _TRANSPARENT = {
 
 
 class _Checked:
-    """A local array on a worker that cannot see it would read as all fill values."""
+    """An array that was replaced, or that a worker cannot see, would read as other values."""
 
-    def __init__(self, array: Any, folder: Path) -> None:
-        self.array, self._folder = array, folder
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+    def __init__(self, array: Any, stored: zarr.Array[Any], place: Location) -> None:
+        self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+        # Rewriting an array rewrites its first chunk. Appending to it mostly does not.
+        self._stamp = Stamp.of(place / stored.metadata.encode_chunk_key((0,) * stored.ndim), place)
+        if self._stamp.seen is None:
+            document = "zarr.json" if stored.metadata.zarr_format == 3 else ".zarray"
+            self._stamp = Stamp.of(place / document, place)
 
     def __getitem__(self, key: Any) -> Any:
-        _require_visible(self._folder)
-        return self.array[key]
+        return self._stamp.call(self._read, key)
+
+    def _read(self, key: Any) -> Any:
+        found = self.array[key]
+        return found if isinstance(self.array, zarr.Array) else np.asarray(found)
 
 
 class DirectArray(_Checked):
     """A Zarr array that answers slices itself, and leaves other selections to Zarr."""
 
     def __init__(self, array: zarr.Array[Any], folder: Path, codec: Any) -> None:
-        super().__init__(array, folder)
-        self._codec = codec
+        super().__init__(array, array, Location.of(folder))
+        self._folder, self._codec = folder, codec
         self._order: Any = getattr(array.metadata, "order", "C")  # Only format 2 has one.
         self._sharded, whole = array.shards is not None, array.shards or array.chunks
         self._grid = [size // own for size, own in zip(whole, array.chunks, strict=True)]
 
-    def __getitem__(self, key: Any) -> Any:
+    def _read(self, key: Any) -> Any:
         if not (isinstance(key, tuple) and len(key) == self.ndim and all(map(_is_range, key))):
-            return super().__getitem__(key)
+            return super()._read(key)
         spans = [part.indices(size)[:2] for part, size in zip(key, self.shape, strict=True)]
         out = np.empty([max(stop - start, 0) for start, stop in spans], self.dtype, self._order)
         chunks = self.array.chunks
@@ -76,7 +83,6 @@ class DirectArray(_Checked):
         try:
             stored = self._from_shard(path, inner) if self._sharded else np.fromfile(path, np.uint8)
         except FileNotFoundError:
-            _require_visible(self._folder)
             out[...] = self.array.fill_value or 0
             return out
         try:
@@ -106,9 +112,9 @@ class DirectArray(_Checked):
 
 def direct_if_plain(array: zarr.Array[Any]) -> Any:
     place = location_of(array)
-    if place is None or not place.local:
+    if place is None:
         return array
-    return _direct(array, Path(place.path)) or _Checked(array, Path(place.path))
+    return (place.local and _direct(array, Path(place.path))) or _Checked(array, array, place)
 
 
 def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
@@ -118,18 +124,15 @@ def read_directly(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
         return array, ()
     layers, places = dict(graph.layers), []
     for name, layer in graph.layers.items():
-        if source := (layer.annotations or {}).get(SOURCE):
-            places.append(source)
+        places += (layer.annotations or {}).get(SOURCES, ())
         if not (isinstance(name, str) and name.startswith("original-") and name in layer):
             continue
         stored, unchanged = _unwrap(layer[name])
         if stored is None or (place := location_of(stored)) is None:
             continue
         places.append(str(place))
-        if place.local and not isinstance(layer[name], _Checked):
-            reader = (
-                direct_if_plain(stored) if unchanged else _Checked(layer[name], Path(place.path))
-            )
+        if not isinstance(layer[name], _Checked):
+            reader = direct_if_plain(stored) if unchanged else _Checked(layer[name], stored, place)
             layers[name] = MaterializedLayer({name: reader})
     graph = HighLevelGraph(layers, graph.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
@@ -141,26 +144,17 @@ def with_direct_readers(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Da
     return data.copy(deep=False, data=read_directly(data.data)[0]) if data.chunks else data
 
 
-def sources_of(*arrays: Any) -> list[str]:
-    """The places that any of these arrays, labelled or not, are still to be read from."""
-    bare = (own.data if hasattr(own, "dims") and own.chunks else own for own in arrays)
-    return [place for own in bare if isinstance(own, da.Array) for place in read_directly(own)[1]]
-
-
 def location_of(array: zarr.Array[Any] | zarr.Group) -> Location | None:
     store = array.store
     if isinstance(store, LocalStore):
         return Location.of(store.root / array.path)
     if isinstance(store, FsspecStore):
         fs = getattr(store.fs, "sync_fs", store.fs)
+        if getattr(fs, "asynchronous", False):  # Which only Zarr's event loop can use.
+            fs = type(fs)(*fs.storage_args, **fs.storage_options | {"asynchronous": False})
         place = Location(fs, f"{store.path}/{array.path}".rstrip("/"))
         return Location.of(place.path) if place.local else place
     return None
-
-
-def _require_visible(folder: Path) -> None:
-    if not any((folder / name).exists() for name in ("zarr.json", ".zarray")):
-        raise FileNotFoundError(not_visible(folder)) from None
 
 
 def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:

@@ -11,6 +11,7 @@ from dask.typing import Key
 from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
+from dfactor.engine.cancelling import cancelled_on_error
 from dfactor.engine.process_settings import one_blas_thread
 from dfactor.engine.threads import local_threads
 
@@ -47,7 +48,7 @@ class Backend:
             if key in watch:
                 job.tick()
 
-        with one_blas_thread():
+        with one_blas_thread(), cancelled_on_error():
             get: Any = dask.threaded.get if self.threads > 1 else dask.local.get_sync
             fetched, kept = get(
                 job.graph,

@@ -8,20 +8,24 @@ from typing import Any, TypeVar
 import dask.array as da
 import numpy as np
 import numpy.typing as npt
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
 
-from dfactor.engine.backends import Graph
+from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.block import Block
 from dfactor.engine.graphs import add_merges, add_tasks, send, task_name
 from dfactor.engine.partition import Pass, Step, merge, total_of
 from dfactor.engine.passes import Passes, State
-from dfactor.engine.plan import holds_sparse, row_bytes
+from dfactor.engine.plan import SOURCES, holds_sparse, row_bytes
 from dfactor.engine.run import Run
 from dfactor.engine.source import Source
 from dfactor.ops.arrays import Array, Rows, float_type, join
 
 T = TypeVar("T")
+
+# A pass makes a state beside the last one, and the one before is kept to retry a step.
+_STATES = 3
 
 
 class Blocks:
@@ -67,7 +71,7 @@ class Blocks:
 
     def require(self, nbytes: float, what: str, remedy: str) -> None:
         """Refuse to go on unless a total of this size fits. The cache makes way for it."""
-        self._source.reserve(self._footprint(nbytes))
+        self._source.reserve(self._footprint(nbytes) + self.run.state)
         self.run.footprint = max(self.run.footprint, self._footprint(nbytes))
         if not self.fits(nbytes):
             raise MemoryError(
@@ -76,6 +80,24 @@ class Blocks:
                 f"memory limit is {format_bytes(self.memory)}. {remedy}, or raise "
                 "'dfactor.memory-limit'"
             )
+
+    def require_state(self, row_bytes: float) -> None:
+        """Make room for a state of this size for each row. What does not fit waits on disk."""
+        source = self._source
+        held = min(self.shape[0] * row_bytes / source.backend.processes, source.plan.cache / 4)
+        self.run.state = max(self.run.state, _STATES * held)
+        source.reserve(self.run.footprint + self.run.state)
+
+    def require_whole(self, nbytes: float, what: str, remedy: str) -> None:
+        """Refuse to go on unless the driver has room for a result of this size."""
+        self.run.state = max(self.run.state, nbytes)
+        if nbytes > (memory := local_backend().memory):
+            raise MemoryError(
+                f"{self.run.method} cannot start: {what} takes {format_bytes(int(nbytes))}, but "
+                f"the memory limit is {format_bytes(memory)}. {remedy}, or raise "
+                "'dfactor.memory-limit'"
+            )
+        self._source.reserve(self.run.footprint + self.run.state)
 
     def announce(self, solver: str, passes: str) -> None:
         """Say, for a plan, which solver is about to run and how many passes it expects.
@@ -155,7 +177,7 @@ class Blocks:
             key: Any = (label, number, *(0 for _ in tail))
             graph[key] = Task(key, total_of, work, source.bound([recipe]))
         heights = tuple(stop - start for start, stop in pairwise(source.plan.edges))
-        return _lazy(graph, label, (heights, *((size,) for size in tail)), dtype)
+        return self._lazy(graph, label, (heights, *((size,) for size in tail)), dtype)
 
     def reduce_lazily(
         self,
@@ -174,7 +196,12 @@ class Blocks:
         keys = add_tasks(graph, f"part-{label}", total_of, [(work, p) for p in partitions])
         top = map(TaskRef, add_merges(graph, label, keys))
         graph[label, 0, 0] = Task((label, 0, 0), finish, Task(None, merge, *top))
-        return _lazy(graph, label, ((shape[0],), (shape[1],)), dtype)
+        return self._lazy(graph, label, ((shape[0],), (shape[1],)), dtype)
+
+    def _lazy(self, graph: Graph, label: str, chunks: Any, dtype: npt.DTypeLike) -> da.Array:
+        layer = MaterializedLayer(graph, annotations={SOURCES: self.run.inputs})
+        layers = HighLevelGraph({label: layer}, {label: set()})
+        return da.Array(layers, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def _pass(self, kernel: Callable[..., Any], model: tuple[Any, ...]) -> Pass:
         return Pass(kernel, model, self._source.prepare, self._steps, self.transposed, self.memory)
@@ -182,10 +209,6 @@ class Blocks:
     def _footprint(self, nbytes: float) -> float:
         """Each thread holds a running total and a new term; finished totals wait beside them."""
         return nbytes * (3 * self._source.backend.threads + 2)
-
-
-def _lazy(graph: Graph, label: str, chunks: Any, dtype: npt.DTypeLike) -> da.Array:
-    return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def _unchanged(block: Block, state: Any, kernel: Callable[..., T], model: Any) -> tuple[None, T]:

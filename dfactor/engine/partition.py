@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from dask.typing import Key
 
 from dfactor.engine.block import Block
+from dfactor.engine.cancelling import stop_if_cancelled
 from dfactor.engine.cluster import other_version
 from dfactor.engine.process_settings import one_blas_thread, reused_memory
 from dfactor.engine.recipes import Recipe
@@ -77,6 +78,7 @@ def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None
     room = (work.cache or 0) * len(partition.pieces)
     with one_blas_thread(), reused_memory(work.memory):
         for number, piece in enumerate(partition.pieces):
+            stop_if_cancelled()
             block = work.read(piece)
             if work.cache is not None and isinstance(piece, Recipe):
                 if block.nbytes <= room:

@@ -16,6 +16,9 @@ from dfactor.ops.arrays import float_type, nbytes
 ROW_BYTES = "dfactor-row-bytes"
 """The Dask annotation by which a lazy sparse array declares the mean size of a row."""
 
+SOURCES = "dfactor-sources"
+"""The one that names the places that a layer reads, which no output may replace."""
+
 INLINE_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27

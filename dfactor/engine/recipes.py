@@ -5,7 +5,6 @@ scheduler sees a few tasks however many chunks there are. What several blocks ne
 over all rows, a chunk that spans them) is left to the scheduler, which computes it once.
 """
 
-import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,24 +16,19 @@ import numpy as np
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
-from dask.utils import key_split
 
 from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
 from dfactor.engine.plan import is_lazy
+from dfactor.engine.repeatable import is_repeatable
 from dfactor.engine.spill import fetch
 from dfactor.engine.tokens import Unique
-from dfactor.ops.arrays import Rows, as_rows, join, row_range
+from dfactor.ops.arrays import Rows, as_rows, join, row_range, unmasked
 
 DEALT = "records-deal"
 """How the names of the tasks begin that cut up our own shuffle."""
 
 _SMALL_BYTES = 2**20
-# Tasks that are cheap and give the same answer twice, besides NumPy's and Python's operators.
-_PLAIN = {
-    *("array", "astype", "broadcast_to", "clip", "concatenate", "dfactor", "from", "getitem"),
-    *("open_dataset", "rechunk", "reshape", "stack", "transpose", "where", "xarray"),
-}
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class Recipe(Unique):
         x, *others = self.parts
         arrays = [
             _assemble(x, chunks, as_rows),
-            *(_assemble(y, chunks, lambda same: same) for y in others),
+            *(_assemble(y, chunks, unmasked) for y in others),
         ]
         return Block(self.start, tuple(arrays), transposed)
 
@@ -83,11 +77,18 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Reci
     needs = {key: dask.core.get_dependencies(graph, key) - {key} for key in graph}
     tops = [_chunk_keys(own) for own in parts]
     shared = _shared_keys(graph, needs, tops)
-    recipes = []
+    recipes, verdicts = [], dict[Any, bool]()
+
+    def repeatable(key: Key) -> bool:
+        layer = key[0] if isinstance(key, tuple) else key  # A layer's tasks call the same things.
+        if layer not in verdicts:
+            verdicts[layer] = is_repeatable(graph[key])
+        return verdicts[layer]
+
     for start, own, top in zip(edges, parts, tops, strict=False):
         reached = _ancestors(top, needs, stop=shared.__contains__)
         private = {key: graph[key] for key in reached if key not in shared}
-        costly = not all(_is_plain(key) for key, task in private.items() if not is_data(task))
+        costly = not all(map(repeatable, private))
         recipes.append(Recipe(start, own, private, tuple(reached & shared), costly))
     return recipes, {key: graph[key] for key in _ancestors(shared, needs) if key in graph}
 
@@ -179,11 +180,3 @@ def _ancestors(
             frontier += [source for source in needs.get(key, ()) if source not in found]
             found.update(needs.get(key, ()))
     return found
-
-
-def _is_plain(key: Key) -> bool:
-    name = key_split(key)
-    word = name.split("-")[0]
-    if word == "from":
-        return bool(name == "from-zarr")
-    return word in _PLAIN or isinstance(getattr(np, word, 0), np.ufunc) or hasattr(operator, word)

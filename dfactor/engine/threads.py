@@ -1,20 +1,38 @@
 """A pool of threads for the driver's own work."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
 import dask
 import dask.system
 
+from dfactor.engine.cancelling import cancelled_on_error
 from dfactor.engine.process_settings import one_blas_thread
 
 T = TypeVar("T")
 
 
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For work inside a task, whose neighbours have the other cores."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def local_threads() -> int:
+    if _alone.get():
+        return 1
     if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
         return 1
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
@@ -39,9 +57,12 @@ def spread(function: Callable[[Any], T], items: Sequence[Any], threads: int = 0)
         finally:
             waiting.clear()
 
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    helpers: list[Future[None]] = []
     try:
-        work()
+        with cancelled_on_error():
+            pool = _pool(os.getpid())
+            helpers += [pool.submit(copy_context().run, work) for _ in range(threads - 1)]
+            work()
     finally:
         # One that has not started is waiting behind other callers, perhaps behind this one.
         errors = [helper.exception() for helper in helpers if not helper.cancel()]

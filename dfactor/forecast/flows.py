@@ -11,10 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from dfactor.data import opening
-from dfactor.data.containers import Dims, as_matrix, is_dask_frame
+from dfactor.data.containers import Dims, as_matrix
 from dfactor.data.labels import Axis
 from dfactor.data.matching import positions, some
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import is_dask_frame
 from dfactor.data.tables import as_table
 from dfactor.data.text import open_table
 from dfactor.engine import CellError
@@ -168,7 +169,8 @@ def read_frame(place: Location, layout: Layout) -> pd.DataFrame:
 def _read_table(place: Location, layout: Layout) -> pd.DataFrame:
     table = as_table(place, (), None)
     if not table.text:
-        frame = pd.read_parquet(place.path, filesystem=place.fs)
+        with place.private():
+            frame = pd.read_parquet(place.path, filesystem=place.fs)
         labelled = frame.index.dtype.kind == "M" or any(frame.index.names)
         return frame.reset_index() if labelled else frame
     words = {*(layout.time or table.columns[:1]), *layout.ignore, layout.location or ""}

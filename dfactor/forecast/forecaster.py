@@ -14,12 +14,13 @@ from dfactor.data.labels import COMPONENT, Axis, label
 from dfactor.forecast.calendars import Grid
 from dfactor.forecast.flows import LOCATION, Flows, joined
 from dfactor.forecast.history import History, Timeline
-from dfactor.forecast.inputs import Inputs
+from dfactor.forecast.inputs import Inputs, count_inputs
 from dfactor.forecast.patterns import SLOT, WEEKDAY, describe, pattern_axes
 from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array
+from dfactor.ops.lagged import OWN_FEATURES
 from dfactor.ops.profiles import roll, weekly_profile
 from dfactor.solvers.forecast import locations
 from dfactor.solvers.forecast.factors import Shared
@@ -138,6 +139,8 @@ class FlowForecaster(Estimator):
         placement = Placement(rows, steps - first, np.ptp(steps) + 1, self.zeros_missing)
         with flows.labelled_errors(), self._run(checkpoint, flows.matrix.sources) as run:
             data = flows.matrix.transposed(run)
+            own = OWN_FEATURES + 2 * count_inputs(inputs, grid)
+            locations.require_room(data, grid.per_day, (self.horizon, own), self.n_components)
             sample, reports = locations.survey(data, placement, seed)
             self._require_history(grid, np.flatnonzero(reports))
             if not len(sample.index):

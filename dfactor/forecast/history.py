@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from dask.utils import format_bytes
 from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.engine import Blocks, Run
@@ -77,7 +76,6 @@ class History:
         one = Places.new(1, days.per_day, shared.pooled, len(basis))
         nothing = np.empty(0)
         start = cls(timeline, placement.unit, index, shared, carry, one, nothing, nothing)
-        start.require_room(data)
         return start._taught(data, placement, scores)
 
     @property
@@ -88,15 +86,6 @@ class History:
     def stop(self) -> int:
         """The step after the last row."""
         return self.timeline.first + int(self.recent.shape[1])
-
-    def require_room(self, data: Blocks) -> None:
-        each = sum(own[:1].nbytes for own in self.places.arrays) + 8 * self.timeline.grid.week
-        if (size := each * data.shape[0]) > data.memory:
-            raise MemoryError(
-                f"The state of {data.shape[0]} locations takes {format_bytes(size)}, but the "
-                f"memory limit is {format_bytes(data.memory)}. Shorten the horizon, fit the "
-                "locations in groups, or raise 'dfactor.memory-limit'"
-            )
 
     def with_rows(self, y: Array, first: int, where: Array, count: int) -> "History":
         """With the values of `y`, which starts at the step `first`, for the locations `where` of
@@ -125,7 +114,8 @@ class History:
         if length < 2 * self.timeline.grid.week:
             return self
         data = Blocks(run, self.recent, *self.places.arrays)
-        self.require_room(data)
+        per_day, rank = self.timeline.grid.per_day, len(self.shared.basis)
+        locations.require_room(data, per_day, self.shared.pooled.shape, rank)
         placement = Placement(np.arange(length), np.arange(length), length)
         return self._taught(data, placement, self.scores())
 

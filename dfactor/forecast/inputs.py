@@ -13,6 +13,7 @@ from dfactor.forecast.calendars import Grid
 from dfactor.forecast.dates import as_times
 from dfactor.forecast.flows import Layout, read_frame
 from dfactor.ops.arrays import Array, divide
+from dfactor.ops.rounding import resolution
 from dfactor.store import Location
 
 
@@ -68,7 +69,8 @@ class Inputs:
             return np.empty((0, count), np.float32)
         low, mean, high = np.array(self.scales)
         values = self._table.reindex(range(first, first + count)).to_numpy()
-        share = divide(np.where(np.isnan(values), mean, values) - low, high - low).clip(0, 1).T
+        span = np.where(high - low > resolution(np.float64) * abs(high), high - low, 0)
+        share = divide(np.where(np.isnan(values), mean, values) - low, span).clip(0, 1).T
         return np.ascontiguousarray(np.concatenate([share, 1 - share]), np.float32)
 
     @property
@@ -78,6 +80,10 @@ class Inputs:
     def _holding(self, table: pd.DataFrame) -> "Inputs":
         values = table.astype(object).where(table.notna(), None).to_numpy().tolist()
         return replace(self, steps=table.index.tolist(), values=values)
+
+
+def count_inputs(data: Any, grid: Grid) -> int:
+    return 0 if data is None else int(_by_step(data, grid).shape[1])
 
 
 def _by_step(data: Any, grid: Grid) -> pd.DataFrame:

@@ -12,9 +12,9 @@ from dfactor.forecast.flows import LOCATION, Flows, read_flows
 from dfactor.forecast.forecaster import FlowForecaster
 from dfactor.forecast.issues import Issues
 from dfactor.forecast.job import Job
-from dfactor.forecast.locking import locked
 from dfactor.forecast.state import State
 from dfactor.store import Location
+from dfactor.store.locking import locked
 
 _STALE_STEPS = 3
 
@@ -46,6 +46,8 @@ def run_job(job: Job, *, now: pd.Timestamp | None = None, refit: bool = False) -
     """
     output, lease = job.output, duration(job.output.lease, "lease").total_seconds()
     state_place, issues_place = Location.of(output.state), Location.of(output.forecasts)
+    for place in (state_place, issues_place):
+        place.require_writable()
     with locked(state_place, lease) as state_guard, locked(issues_place, lease) as issues_guard:
         state = State(state_place, state_guard)
         state.check()

@@ -1,12 +1,12 @@
 """What every estimator shares: reading the input, holding what was learned, and saving it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from types import SimpleNamespace
-from typing import Any, Self
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,13 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from dfactor.data.containers import Dims, as_matrix, without_component_dim
 from dfactor.data.joining import as_joined
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, joined, label
-from dfactor.data.matching import positions
+from dfactor.data.matching import positions, refuse_new
 from dfactor.data.matrix import Matrix
 from dfactor.data.selection import renamed
+from dfactor.data.sources import marked
 from dfactor.engine import CellError, Run
 from dfactor.engine.expand import expand
+from dfactor.models.by_partition import ROW_BY_ROW, by_partition
 from dfactor.models.learned import Fitted, Learned
 from dfactor.models.parameters import check_parameters
 from dfactor.models.preprocess import Prepared, Preprocess, Recipe
@@ -54,6 +56,8 @@ class Estimator(BaseEstimator):
     """A subclass is a dataclass of annotated parameters, with a `Fitted` for each result."""
 
     n_passes_ = Fitted()
+    _when_not_stored: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    """The value of a parameter in a model that was saved before it existed."""
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model to a Zarr store that `dfactor.load` and xarray can open.
@@ -138,7 +142,13 @@ class MatrixEstimator(Estimator):
     raw_statistics = Fitted("raw_statistic", _RAW_FEATURE)
     raw_targets = Fitted("raw_table")
     raw_log1p = Fitted()
+    raw_undoes_log = Fitted()
     raw_scaling = Fitted("raw_bound", FEATURE)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name in set(ROW_BY_ROW) & set(vars(cls)):
+            setattr(cls, name, by_partition(vars(cls)[name]))
+        super().__init_subclass__(**options)
 
     @property
     def recipe(self) -> Recipe | None:
@@ -189,10 +199,30 @@ class MatrixEstimator(Estimator):
         with self._running(matrix) as run:
             return self.preprocess.learn(matrix, run)
 
+    def _next_batch(self, X: Any, dim: Dims) -> Matrix:
+        """For `partial_fit`, which gives the result of one fit to all the batches."""
+        self._require_fixed_steps()
+        if not self.__sklearn_is_fitted__():
+            return self._training_data(X, dim)
+        given = _read(X, dim, self._features_in())
+        matrix = self._as_fitted(given)
+        refuse_new(given.features, self._features_in(), "features")
+        return replace(matrix, sources=tuple(dict.fromkeys(self.learned.sources + given.sources)))
+
+    def _require_fixed_steps(self) -> None:
+        check_parameters(self)
+        if self.preprocess is not None and (learned := self.preprocess.learned_from_data()):
+            raise ValueError(
+                "partial_fit cannot preprocess with what depends on every batch. Use fit, which "
+                f"streams the data too, or set {learned}"
+            )
+
     def _new_data(self, X: Any, dim: Dims) -> Matrix:
         """`X` with the model's features, in the model's order, and preprocessed as in the fit."""
+        return self._as_fitted(_read(X, dim, self._features_in()))
+
+    def _as_fitted(self, matrix: Matrix) -> Matrix:
         recipe, features = self.recipe, self._features_in()
-        matrix = _read(X, dim, features)
         unlabelled = "array" in (features.container, matrix.features.container)
         if unlabelled and matrix.shape[1] != features.size:
             raise ValueError(
@@ -202,7 +232,7 @@ class MatrixEstimator(Estimator):
         if recipe is None:
             return matrix.matched(features)
         prepared = Prepared.of(self.learned.axes[FEATURE], recipe)
-        return matrix.then(recipe.steps(matrix.features), prepared)
+        return recipe.as_counts(matrix).then(recipe.steps(matrix.features), prepared)
 
     def _features_in(self) -> Axis:
         recipe = self.recipe
@@ -273,7 +303,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         if matrix.samples.container == "array":
             return values
         components = Axis.plain(COMPONENT, values.shape[1])
-        return label(values, [matrix.samples, components], matrix.samples.container)
+        found = label(values, [matrix.samples, components], matrix.samples.container)
+        return marked(found, matrix.sources)
 
     def _expand(self, scores: Any, basis: Array, offset: Array) -> Any:
         """``scores @ basis + offset``, with the labels of the samples and the model's features."""

@@ -26,10 +26,11 @@ from dfactor.data.containers import Dims
 from dfactor.data.label_json import from_json, require_json, to_json
 from dfactor.data.labels import FEATURE, Axis, label
 from dfactor.data.matrix import Matrix
+from dfactor.data.partitions import together
 from dfactor.engine import Blocks
 from dfactor.models.base import MatrixEstimator
 from dfactor.models.learned import Fitted
-from dfactor.models.parameters import Amount, check_parameter, check_parameters, plain
+from dfactor.models.parameters import Amount, check_parameter, plain
 from dfactor.ops.arrays import Array
 from dfactor.ops.classes import ClassMoments, as_scalars
 from dfactor.solvers.discriminant import Rule, Spread, decide, refuse_continuous, summarize
@@ -82,6 +83,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         checkpoint : path, optional
             Where to record progress, so that the same call resumes after a crash.
         """
+        X, y = together(X, y)
         matrix = self._training_data(X, dim)
         labels = class_labels(y, matrix, type(self).__name__)
         if isinstance(labels, np.ndarray):
@@ -100,9 +102,9 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
 
         A batch may lack classes or bring new ones. `classes` lists some before they are seen.
         """
-        check_parameters(self)
         earlier = self.learned.values if self.__sklearn_is_fitted__() else None
-        matrix = self._new_data(X, dim) if earlier else self._training_data(X, dim)
+        X, y = together(X, y)
+        matrix = self._next_batch(X, dim)
         labels = class_labels(y, matrix, type(self).__name__)
         known = [self.classes_] if earlier else []
         known += [] if classes is None else [np.asarray(classes)]
@@ -165,6 +167,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, dim: Dims = None) -> float:
         """The share of samples that `predict` gets right, among those that hold values."""
+        X, y, sample_weight = together(X, y, sample_weight)
         matrix = self._new_data(X, dim)
         truth = class_labels(y, matrix, type(self).__name__)
         weights = 1 if sample_weight is None else aligned(sample_weight, matrix, "sample_weight")
@@ -193,7 +196,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         refuse_continuous(classes.tolist(), rows)
 
     def _spread(self, moments: ClassMoments, dtype: np.dtype[Any]) -> Spread:
-        return Spread.of(moments, plain(self.shrinkage), float(np.finfo(dtype).eps))
+        return Spread.of(moments, plain(self.shrinkage), dtype)
 
     def _summarize(self, data: Blocks, kind: np.dtype[Any]) -> tuple[ClassMoments, Survey, Spread]:
         """One pass; or two, if float32 turns out to lose the smallest variance."""

@@ -9,6 +9,7 @@ import pandas as pd
 from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, Axis
 from dfactor.data.matrix import Matrix
+from dfactor.data.observed import Observed
 from dfactor.data.selection import by_part
 from dfactor.data.weights import feature_weights
 from dfactor.models.learned import Fitted
@@ -73,7 +74,7 @@ class JointNMF(NMF):
         Parameters
         ----------
         X : Dataset, dict or path
-            A dict may hold any kind of matrix. Its samples are matched to those of the first.
+            A dict may hold any kind of matrix. All must have the same samples, in any order.
         dim : str or list of str, optional
             The sample dims; by default the first.
         weights : Dataset, dict or str, optional
@@ -89,10 +90,9 @@ class JointNMF(NMF):
         within = np.ones(features.size) if weights is None else feature_weights(weights, features)
         beta = getattr(divergence_of(self.loss), "beta", 1.0)
         balance, passes = self._balance(matrix, names, within, beta)
-        scaled = zip(features.parts, by_part(features, within), balance, strict=True)
-        by_table = {part.name: own * factor for part, own, factor in scaled}
-        super().fit(matrix, weights=by_table, checkpoint=checkpoint)
-
+        factors = np.repeat(balance, [part.size for part in features.parts])
+        units = factors ** (-1 / beta) if beta > 0 else None
+        self._fit(Observed(matrix, by_feature=within * factors), checkpoint, units=units)
         fitted = self.learned.values
         h = np.nan_to_num(fitted.components_.astype(np.float64))
         masses = _by_table(features, (h > 0) * np.where(h, h, 1) ** beta * fitted.feature_weights_)
@@ -110,7 +110,9 @@ class JointNMF(NMF):
             return np.ones(1), 0
         with self._running(matrix) as run:
             data = matrix.blocks(run)
-            data.announce("NMF of balanced tables", "1 for the balance, then those of NMF")
+            run.plan_ahead("1 for the balance")
+            if run.planning:
+                return np.ones(len(names)), 1
             masses = _by_table(matrix.features, feature_masses(data, beta) * within)
         if not masses.all():
             raise ValueError(f"Every value of the table {names[masses.argmin()]!r} is zero or NaN")

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from dfactor.data.labels import Axis, Container, label
+from dfactor.data.sources import marked
 from dfactor.ops.arrays import Array
 
 
@@ -44,4 +45,5 @@ class Fitted:
         value = getattr(learned.values, self.name)
         if value is None or not self.dims:
             return value
-        return label(value, learned.axes_of(value, self.dims), learned.container)
+        found = label(value, learned.axes_of(value, self.dims), learned.container)
+        return marked(found, learned.sources)

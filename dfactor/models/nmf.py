@@ -1,6 +1,6 @@
 """Non-negative matrix factorization."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from dfactor.data.containers import Dims
 from dfactor.data.estimates import estimate
 from dfactor.data.labels import COMPONENT, FEATURE
 from dfactor.data.matrix import Matrix
-from dfactor.data.observed import Observed, from_table, with_weights
+from dfactor.data.observed import Observed, beside_weights, from_table, with_weights
 from dfactor.engine import Blocks
 from dfactor.models import imputing, non_negative
 from dfactor.models.base import Decomposition
@@ -26,6 +26,7 @@ from dfactor.models.parameters import (
     seed_of,
 )
 from dfactor.ops.arrays import Array, divide
+from dfactor.ops.divergence import SQUARED
 from dfactor.solvers import weighted
 from dfactor.solvers.nmf import routes, scoring, squared
 from dfactor.solvers.projection import project
@@ -121,6 +122,8 @@ class NMF(Decomposition):
     table_columns = Fitted()
     score_l1 = Fitted(COMPONENT)
     score_ridge = Fitted(COMPONENT)
+    score_mean = Fitted(COMPONENT)
+    gap_weight = Fitted()
 
     def fit(
         self,
@@ -157,12 +160,24 @@ class NMF(Decomposition):
         """
         columns = non_negative.table_columns(ids, value, dim)
         if columns is None:
+            X, weights, W = beside_weights(X, weights, W)
             observed = with_weights(self._training_data(X, dim), weights, X)
         elif len(columns) > 3 or self.preprocess is not None:
             raise ValueError("NMF of a table of cells takes two ids (NTF more), and no preprocess")
         else:
             check_parameters(self)
             observed = from_table(X, columns[:-1], columns[-1], weights)
+        return self._fit(observed, checkpoint, columns, W, H)
+
+    def _fit(
+        self,
+        observed: Observed,
+        checkpoint: PathLike | None,
+        columns: list[str] | None = None,
+        W: Any = None,
+        H: Any = None,
+        units: Array | None = None,
+    ) -> Self:
         matrix = observed.matrix
         start, riders = given_start(matrix, W, H, use_w=self.solver == "mu")
         request = routes.Request(
@@ -172,19 +187,23 @@ class NMF(Decomposition):
             weighted.Layout((), observed.listed, observed.by_feature),
             cell_weights=observed.by_cell is not None,
             start_rides=bool(riders),
+            units=units,
         )
         upright = start is not None or self.solver == "mu" or self.orthogonality
         with self._running(matrix, checkpoint) as run:
             transpose = observed.wide and not upright
             data = observed.transposed(run) if transpose else observed.blocks(run, *riders)
             found = routes.solve(data, request)
-        self._warn_unless(found.converged)
+        self._warn_unless(found.converged, stacklevel=4)
         if not found.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")
 
         order, h, sizes, norms = non_negative.ranked(
             found.h, found.lengths, found.totals, self.normalize
         )
+        # The ridge that few gaps could do without would still have steadied their own rows.
+        guarded = found.gaps and self.ridge == "auto" and not found.ridge
+        guarded = guarded and request.divergence == SQUARED
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
@@ -202,6 +221,8 @@ class NMF(Decomposition):
             table_columns=columns,
             score_l1=divide(found.linear[order], norms),
             score_ridge=divide(found.quadratic[order], norms**2),
+            score_mean=found.totals[order] * norms / found.samples if guarded else None,
+            gap_weight=found.gap_weight(observed.by_feature) if guarded else None,
         )
 
     def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:
@@ -267,6 +288,7 @@ class NMF(Decomposition):
     def _observed(self, X: Any, dim: Dims, weights: Any) -> Observed:
         columns = self.learned.values.table_columns
         if not non_negative.is_table(X, columns):
+            X, weights = beside_weights(X, weights)
             return with_weights(self._new_data(X, dim), weights, X)
         known = [self.learned.axes[FEATURE].labels(columns[1])]
         return from_table(X, columns[:-1], columns[-1], weights, known)
@@ -275,7 +297,11 @@ class NMF(Decomposition):
         fitted = self.learned.values
         given = [own for own in (fitted.feature_weights_, observed.by_feature) if own is not None]
         terms = fitted.score_ridge, fitted.score_l1, np.prod(given, axis=0) if given else None
-        return non_negative.row_problem(observed, data, [fitted.components_.T], self.loss, *terms)
+        problem = non_negative.row_problem(
+            observed, data, [fitted.components_.T], self.loss, *terms
+        )
+        prior = (fitted.gap_weight, fitted.score_mean) if fitted.gap_weight else None
+        return replace(problem, gap_prior=prior)
 
     def _problem(self, matrix: Matrix, start: Array | None) -> squared.Problem:
         k = int(self.n_components or (min(matrix.shape) if start is None else len(start)))

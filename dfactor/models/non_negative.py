@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.containers import is_dask_frame
 from dfactor.data.observed import Observed, id_columns
+from dfactor.data.partitions import is_dask_frame
 from dfactor.engine import Blocks
 from dfactor.models.parameters import Amount, Loss
 from dfactor.ops.arrays import Array, divide

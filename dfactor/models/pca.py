@@ -17,7 +17,7 @@ from dfactor.engine import Run
 from dfactor.models import imputing
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
-from dfactor.models.parameters import Count, RandomState, Share, check_parameters, plain, seed_of
+from dfactor.models.parameters import Count, RandomState, Share, plain, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.moments import Moments
 from dfactor.solvers import pca
@@ -123,6 +123,7 @@ class PCA(Decomposition):
                 found, solver, moments = self._complete(matrix, run, problem)
             except GapError:  # Only the first pass can tell.
                 found, solver, moments = pca.gappy(matrix.blocks(run), problem), "em", None
+        solver = "em" if found.had_gaps else solver
         if not found.converged:
             message = f"PCA did not reach tol={self.tol} in {run.passes} passes"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -134,9 +135,8 @@ class PCA(Decomposition):
     @available_if(lambda self: self.solver in ("auto", "covariance"))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: None = None, *, dim: Dims = None, weights: Any = None) -> Self:
         """Add samples to the covariance. The result is that of one `fit` to all the batches."""
-        check_parameters(self)
+        matrix = self._next_batch(X, dim)
         seen = self._moments() if self.__sklearn_is_fitted__() else None
-        matrix = self._training_data(X, dim) if seen is None else self._new_data(X, dim)
         earlier = self.learned.values if seen else None
         if weights is not None:
             problem = self._problem(feature_weights(weights, matrix.features))
@@ -163,7 +163,7 @@ class PCA(Decomposition):
         """`X` with each gap's expected value, given the rest of its sample: lazy if `X` is."""
         fitted, matrix = self.learned.values, self._new_data(X, dim)
         signal = pca.signal_share(fitted.explained_variance_, fitted.noise_variance_)
-        basis = divide(fitted.components_ * (signal * self._spread())[:, None], self._factor())
+        basis = self._patterns() * signal[:, None]
         score = partial(scores, projection=self._projection())
         with self._running(matrix) as run:
             return imputing.imputed(X, matrix, matrix.blocks(run), score, basis, fitted.mean_)
@@ -174,9 +174,7 @@ class PCA(Decomposition):
 
     def inverse_transform(self, X: Any) -> Any:
         """The samples that have the scores `X`, in the units and layout of the data."""
-        fitted = self.learned.values
-        basis = divide(fitted.components_ * self._spread()[:, None], self._factor())
-        return self._expand(X, basis, fitted.mean_)
+        return self._expand(X, self._patterns(), self.learned.values.mean_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -215,6 +213,12 @@ class PCA(Decomposition):
     def _factor(self) -> Array:
         fitted = self.learned.values
         return pca.Problem(None, weights=fitted.feature_weights_).factor(fitted.scale_)
+
+    def _patterns(self) -> Array:
+        """What a unit of each score adds to each feature: unknown for one that had no weight."""
+        factor = self._factor()
+        axes = self.learned.values.components_ * self._spread()[:, None]
+        return np.asarray(axes / np.where(factor > 0, factor, np.nan))
 
     def _spread(self) -> Array:
         variance: Array = self.learned.values.explained_variance_

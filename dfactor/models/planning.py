@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from dfactor.engine.cluster import Cluster
 from dfactor.engine.plan import row_bytes
-from dfactor.engine.run import Run, observer
+from dfactor.engine.run import Run, observer, preparation
 from dfactor.engine.source import Source
 
 
@@ -29,16 +29,17 @@ class FitPlan:
     working_bytes: int
     cache_bytes: int
     totals_bytes: int
+    state_bytes: int
     limit_bytes: int
 
     @property
     def memory_bytes(self) -> int:
-        return self.working_bytes + self.cache_bytes + self.totals_bytes
+        return self.working_bytes + self.cache_bytes + self.totals_bytes + self.state_bytes
 
     def __str__(self) -> str:
         where = f"{self.processes} workers" if self.on_cluster else "this process"
         parts = {"blocks in hand": self.working_bytes, "cache": self.cache_bytes}
-        parts["totals"] = self.totals_bytes
+        parts |= {"totals": self.totals_bytes, "state": self.state_bytes}
         lines = {
             "method": self.method,
             "data": f"{self.shape[0]:,} x {self.shape[1]:,}, {format_bytes(self.data_bytes)}",
@@ -72,7 +73,7 @@ def plan(model: Any, *data: Any, **options: Any) -> FitPlan:
     >>> found.solver, found.passes
     ('covariance', '1')
     """
-    token = observer.set(_stop)
+    token, earlier = observer.set(_stop), preparation.set([])
     try:
         clone(model).fit(*data, **options)
     except _Planned as stop:
@@ -80,6 +81,7 @@ def plan(model: Any, *data: Any, **options: Any) -> FitPlan:
         return found
     finally:
         observer.reset(token)
+        preparation.reset(earlier)
     raise ValueError(f"This {type(model).__name__} makes no pass, so there is nothing to plan")
 
 
@@ -92,7 +94,7 @@ def _stop(run: Run, name: str, source: Source) -> None:
         FitPlan(
             run.method,
             solver,
-            passes,
+            ", then ".join([*(preparation.get() or ()), passes]),
             x.shape[::-1] if source.transposed else x.shape,
             size,
             backend.processes,
@@ -103,6 +105,7 @@ def _stop(run: Run, name: str, source: Source) -> None:
             source.plan.working,
             cached,
             int(run.footprint),
+            int(run.state),
             backend.memory,
         )
     )

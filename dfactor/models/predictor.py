@@ -1,4 +1,4 @@
-"""What a fitted ``y ~ X W D`` does with new data, however it was fitted."""
+"""What a fitted ``y ~ X W D + b`` does with new data, however it was fitted."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,17 +13,19 @@ from dfactor.data.containers import Dims
 from dfactor.data.labels import COMPONENT, FEATURE, Axis, label
 from dfactor.data.matrix import Matrix
 from dfactor.data.pairing import paired
+from dfactor.data.partitions import together
 from dfactor.data.targets import TARGET, as_named, as_targets, in_order
 from dfactor.engine import one_blas_thread
 from dfactor.engine.expand import expand
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
+from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED, divergence_of
 from dfactor.solvers.projection import Projection, project
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.pair import Pair, View
 from dfactor.solvers.regression.reading import read
-from dfactor.solvers.regression.sums import Factors
+from dfactor.solvers.regression.sums import Factors, Origin
 from dfactor.solvers.regression.targets import TargetError
 from dfactor.solvers.regression.validation import explained
 from dfactor.store import PathLike, storable
@@ -32,7 +34,11 @@ from dfactor.store import PathLike, storable
 class Predictor(RegressorMixin, Decomposition):
     weights_ = Fitted(FEATURE, COMPONENT)
     components_ = Fitted(COMPONENT, TARGET)
+    intercept_ = Fitted(TARGET)
     zero_probability_ = Fitted(TARGET)
+    input_origin = Fitted(FEATURE)
+    offset = Fitted(TARGET)
+    signed = Fitted(TARGET)
     fitted_loss = Fitted()
     target_names = Fitted()
 
@@ -52,11 +58,13 @@ class Predictor(RegressorMixin, Decomposition):
         inputs, targets = self._new_pair(X, y, dim)
         family, factors = self._predictor()
         with self._pair(inputs, targets, None) as pair:
-            reading = read(pair, SQUARED)
+            about = self.learned.values.input_origin
+            about = np.zeros(pair.inputs) if about is None else about
+            reading = read(pair, SQUARED, origin=Origin(about, np.zeros(pair.targets), 0.0))
             if (lacking := ~reading.present & ~np.isnan(factors.w[:, 0])).any():
                 where = inputs.features.describe(int(lacking.argmax()))
                 raise ValueError(f"A feature that the model needs is all NaN: {where}")
-            return explained(reading, family, factors)
+            return explained(reading, family, factors, self._least())
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         return self._outputs(X, dim, self._targets())
@@ -78,13 +86,14 @@ class Predictor(RegressorMixin, Decomposition):
             blocks, whole = paired(inputs, targets, run)
             (n, q), p = inputs.shape, targets.shape[1]
             try:
-                yield Pair(blocks, View(0, n, whole), q, p, targets.dtype)
+                yield Pair(blocks, View(0, n, whole), q, p, targets.dtype, inputs.dtype)
             except TargetError as error:
                 labels = inputs.samples.describe(error.row), targets.features.describe(error.column)
                 where = ", ".join(filter(None, labels))
                 raise ValueError(f"y: {error.cause}; see {where}") from None
 
     def _new_pair(self, X: Any, y: Any, dim: Dims) -> tuple[Matrix, Matrix]:
+        X, y = together(X, y)
         inputs = self._new_data(X, dim)
         return inputs, in_order(as_targets(y, inputs), self._targets())
 
@@ -93,17 +102,36 @@ class Predictor(RegressorMixin, Decomposition):
         return as_named(self.learned.axes[TARGET], self.learned.values.target_names)
 
     def _predictor(self) -> tuple[Family, Factors]:
-        """The prediction is ``family.mean(X W D)``."""
+        """The prediction is ``family.mean((X - input_origin) W D + offset)``."""
         fitted = self.learned.values
-        d, zeros = fitted.components_, fitted.zero_probability_
-        d = d if zeros is None else (d * (1 - zeros)).astype(d.dtype)
-        return Family(divergence_of(fitted.fitted_loss)), Factors(fitted.weights_, d)
+        d, offset, zeros = fitted.components_, fitted.offset, fitted.zero_probability_
+        if zeros is not None:
+            d, offset = (
+                (d * (1 - zeros)).astype(d.dtype),
+                None if offset is None else offset * (1 - zeros),
+            )
+        return Family(divergence_of(fitted.fitted_loss)), Factors(fitted.weights_, d, None, offset)
+
+    def _least(self) -> Array:
+        """A target that was never negative is never predicted so."""
+        fitted = self.learned.values
+        signed = (
+            np.zeros(fitted.components_.shape[1], bool) if fitted.signed is None else fitted.signed
+        )
+        return np.where(signed, -np.inf, 0).astype(fitted.components_.dtype)
 
     def _predict(self, X: Any, dim: Dims, targets: Axis) -> Any:
         inputs, (family, factors) = self._new_data(X, dim), self._predictor()
+        projection = Projection(factors.w, self.learned.values.input_origin, non_negative=True)
         with self._running(inputs) as run:
-            scores = project(inputs.blocks(run), Projection(factors.w, non_negative=True))
-        values = family.mean(expand(scores, factors.d, np.zeros_like(factors.d[0])))
+            scores = project(inputs.blocks(run), projection)
+        if factors.offset is None:
+            values = expand(scores, factors.d, np.zeros_like(factors.d[0]))
+        else:
+            values = expand(
+                scores, factors.d, factors.offset.astype(factors.d.dtype), self._least()
+            )
+        values = family.mean(values)
         if targets.size == 1 and not targets.dims and targets.parts[0].name is None:
             return label(values[:, 0], [inputs.samples], inputs.samples.container)
         return label(values, [inputs.samples, targets], inputs.samples.container)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from pydantic import Field
 from sklearn.base import BaseEstimator
 
 from dfactor.data.labels import Axis
-from dfactor.data.matrix import Matrix
+from dfactor.data.matrix import Matrix, take_columns
 from dfactor.data.selection import by_part, edges_of, label_table, locate, shared_along_dims, subset
 from dfactor.engine import Block, Run
 from dfactor.models.parameters import Count, check_parameters
 from dfactor.ops.arrays import Array, Rows
 from dfactor.solvers import preprocessing
+from dfactor.solvers.logged import AsCounts
 from dfactor.solvers.preprocessing import Steps, Table
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -38,7 +40,7 @@ class Preprocess(BaseEstimator):
     target_sum : float, optional
         By default, the median of the library sizes that are not zero.
     log1p : bool
-        Take log(1 + x).
+        Take log(1 + x). An AnnData that scanpy has logged is first taken back to its counts.
     n_top_features : int, optional
         Keep this many features: those whose variance over mean, before the logarithm, stands
         out most among features of a like mean. With None, all are kept.
@@ -70,8 +72,11 @@ class Preprocess(BaseEstimator):
             raise ValueError("Preprocess's max_value counts standard deviations: set scale=True")
         if self.target_sum and not self.normalize:
             raise ValueError("Preprocess's target_sum has no use with normalize=False")
+        matrix = _as_counts(matrix) if self.log1p else matrix
+        if run.planning:
+            run.plan_ahead("1 or 2 to preprocess")
+            return self._foreseen(matrix)
         data, features = matrix.blocks(run), matrix.features
-        data.announce("chosen once the features are", "1 or 2 to preprocess, then the solver's")
         found = preprocessing.profile(
             data, edges_of(features), self.normalize, self.target_sum, self.log1p, self.scale
         )
@@ -79,7 +84,9 @@ class Preprocess(BaseEstimator):
         raw, scores = zip(*(preprocessing.dispersions(*pair) for pair in pairs), strict=True)
         kept = shared_along_dims(features, np.concatenate([self._choose(own) for own in scores]))
         statistics = np.stack([found.mean, np.concatenate(raw), np.concatenate(scores)])
-        recipe = Recipe(features, kept, statistics, found.targets, bool(self.log1p), None)
+        recipe = Recipe(
+            features, kept, statistics, found.targets, bool(self.log1p), None, bool(self.log1p)
+        )
         chosen = subset(features, kept)
         if self.scale:
             known = found.logged if self.log1p else (found.mean, found.variance)
@@ -97,6 +104,23 @@ class Preprocess(BaseEstimator):
             values = ready.blocks(run).collect("preprocess", _rows, last=True)
             ready = replace(ready, values=values, steps=(), row_bytes=None)
         return replace(ready, features=Prepared.of(chosen, recipe, run.passes))
+
+    def learned_from_data(self) -> str:
+        """The settings under which nothing is, in place of those under which something is."""
+        changes = {
+            "n_top_features=None": self.n_top_features is not None,
+            "a target_sum": self.normalize and self.target_sum is None,
+            "scale=False": self.scale,
+        }
+        return " and ".join(change for change, needed in changes.items() if needed)
+
+    def _foreseen(self, matrix: Matrix) -> Matrix:
+        """For a plan: a matrix of the size that `learn` would leave."""
+        sizes = [part.size for part in matrix.features.parts]
+        kept = np.concatenate([np.arange(size) < (self.n_top_features or size) for size in sizes])
+        kept = shared_along_dims(matrix.features, kept)
+        step = partial(take_columns, columns=np.flatnonzero(kept))
+        return matrix.then(step, subset(matrix.features, kept))
 
     def _choose(self, scores: Array) -> Array:
         if self.n_top_features is None or self.n_top_features >= len(scores):
@@ -116,6 +140,8 @@ class Recipe:
     targets: Array | None
     log1p: bool
     scaling: Array | None
+    undoes_log: bool | None
+    """None in a model that was saved before logged data was told from counts."""
 
     def values(self) -> dict[str, Any]:
         """As fitted attributes."""
@@ -136,6 +162,9 @@ class Recipe:
         if len(self.features.parts) > 1 or len(self.features.dims) > 1:
             index = pd.MultiIndex.from_frame(label_table(self.features, np.arange(len(mean))))
         return pd.DataFrame({"highly_variable": self.kept, **columns}, index)
+
+    def as_counts(self, matrix: Matrix) -> Matrix:
+        return _as_counts(matrix) if self.undoes_log else matrix
 
     def steps(self, given: Axis) -> Steps:
         """The steps for data with the `given` features.
@@ -165,6 +194,10 @@ class Prepared(Axis):
     def of(cls, axis: Axis, recipe: Recipe, passes: int = 0) -> "Prepared":
         own = {field.name: getattr(axis, field.name) for field in fields(Axis)}
         return cls(**own, recipe=recipe, passes=passes)
+
+
+def _as_counts(matrix: Matrix) -> Matrix:
+    return matrix.then(AsCounts(tuple(edges_of(matrix.features).tolist()), matrix.log_bases))
 
 
 def _share(mean: Array, there: Array) -> float:

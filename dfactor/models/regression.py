@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,8 +12,10 @@ from sklearn.utils.metaestimators import available_if
 
 from dfactor.data.containers import Dims
 from dfactor.data.labels import FEATURE, Axis
+from dfactor.data.matching import refuse_new
 from dfactor.data.matrix import Matrix
-from dfactor.data.targets import TARGET, apart_from, as_named, as_targets
+from dfactor.data.partitions import together
+from dfactor.data.targets import TARGET, apart_from, as_named, as_targets, in_order
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import (
     Amount,
@@ -24,12 +27,14 @@ from dfactor.models.parameters import (
     seed_of,
 )
 from dfactor.models.predictor import Predictor
+from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, divergence_of
+from dfactor.ops.rounding import resolution
 from dfactor.solvers.loop import Outcome
 from dfactor.solvers.regression.fitting import RIDGE, Problem, fit, prepare
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.reading import Reading, read
-from dfactor.solvers.regression.sums import Factors, Sums
+from dfactor.solvers.regression.sums import Factors, Origin, Sums
 from dfactor.solvers.regression.validation import Search
 from dfactor.store import PathLike
 
@@ -38,13 +43,16 @@ _CHOSEN = {"n_components": "components", "alpha": "alpha", "beta": "beta"}
 
 @dataclass(eq=False, repr=False)
 class NMFRegressor(Predictor):
-    """Non-negative factor regression, ``y ~ X @ W @ D``, whose predictions are never negative.
+    """Non-negative factor regression, ``y ~ X @ W @ D + b``, with no negative entry in W or D.
 
     Parameters
     ----------
     n_components : int or "auto", optional
         "auto" is chosen by validation. By default, the number of inputs or of targets, whichever
         is smaller.
+    fit_intercept : bool
+        Give each target an intercept b, signed and not penalised. Without it, as published, the
+        predictions are 0 where the inputs are.
     objective : {"direct", "joint"}
         "direct" fits X W D to y, in one pass under the squared loss. "joint" is the published
         form, in which free scores C stand between X W and y. It takes a pass for each iteration.
@@ -58,7 +66,7 @@ class NMFRegressor(Predictor):
     init : {"extreme", "random"}
         Start from the inputs whose effects on y differ most, or at random.
     alpha : float or "auto"
-        The ridge on W D, free of the data's units; under the joint objective, the ridge on C.
+        The ridge on W D, free of units and offsets; under the joint objective, the ridge on C.
     beta : float or "auto"
         Joint objective: how closely C must follow X W.
     gamma : float
@@ -83,6 +91,7 @@ class NMFRegressor(Predictor):
         W: how far each input drives each component. The largest component is first.
     components_ : (n_components, n_targets)
         D: the share of each component that goes to each target, in rows of unit length.
+    intercept_ : (n_targets,)
     zero_probability_ : (n_targets,)
         Only with `zero_inflated`.
     loss_curve_ : (n_iter_,)
@@ -104,6 +113,7 @@ class NMFRegressor(Predictor):
 
     n_components: Count | Literal["auto"] | None = None
     _: KW_ONLY
+    fit_intercept: bool = True
     objective: Literal["direct", "joint"] = "direct"
     loss: Loss = "frobenius"
     zero_inflated: bool = False
@@ -129,6 +139,8 @@ class NMFRegressor(Predictor):
     running_energy = Fitted()
     running_counts = Fitted("running_target")
     running_lost = Fitted("running_gappy", "running_input", "running_other")
+    running_level = Fitted("running_target")
+    _when_not_stored = MappingProxyType({"fit_intercept": False})
 
     def fit(self, X: Any, y: Any, *, dim: Dims = None, checkpoint: PathLike | None = None) -> Self:
         """Find the factors that predict `y` from `X`.
@@ -136,11 +148,10 @@ class NMFRegressor(Predictor):
         Parameters
         ----------
         X : array, sparse matrix, DataFrame, DataArray, Dataset or path
-            The inputs, none negative. There is no intercept: add a column of ones for one.
-            Samples and features that are wholly NaN are left out.
+            The inputs, none negative. Samples and features that are wholly NaN are left out.
         y : array, sparse matrix, Series, DataFrame, DataArray, Dataset or path
-            The targets, matched to the samples of X by label. NaN is a gap. Only noise under the
-            squared loss may be negative.
+            The targets, matched to the samples of X by label. NaN is a gap. Only the squared loss
+            takes negative values, and a target that has none is never predicted negative.
         dim : str or list of str, optional
             The sample dims; by default the first.
         checkpoint : path, optional
@@ -155,16 +166,25 @@ class NMFRegressor(Predictor):
         Whatever is "auto" is chosen on the first batch.
         """
         if not self.__sklearn_is_fitted__():
+            self._require_fixed_steps()
             return self._fit(X, y, dim, None, running=True)
         check_parameters(self)
-        earlier, seen = self.learned.values, self._sums()
-        inputs, targets = self._new_pair(X, y, dim)
+        X, y = together(X, y)
+        inputs = self._next_batch(X, dim)
+        earlier, seen = self.learned.values, self._sums(resolution(inputs.dtype))
+        if self.fit_intercept != (seen.origin is not None):
+            raise ValueError("fit_intercept cannot change from one batch to the next")
+        given = as_targets(y, inputs)
+        targets = in_order(given, self._targets())
+        refuse_new(given.features, targets.features, "targets")
         problem = self._problem(inputs, targets)
         kept = {"components": earlier.n_components_, "alpha": earlier.alpha_}
         problem = replace(problem, **{n: kept[n] for n in self._free() if n in kept})
         start = Factors(*map(np.nan_to_num, (earlier.weights_, earlier.components_.astype(float))))
         with self._pair(inputs, targets, None) as pair:
-            reading = read(pair, SQUARED).made_exact(seen.faded(self.forgetting))
+            reading = read(pair, SQUARED, origin=seen.origin).made_exact(
+                seen.faded(self.forgetting)
+            )
             if (changed := reading.present == np.isnan(earlier.weights_[:, 0])).any():
                 where = inputs.features.describe(int(changed.argmax()))
                 raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
@@ -176,7 +196,8 @@ class NMFRegressor(Predictor):
             reading,
             problem,
             (features, targets.features),
-            (*self.learned.sources, *inputs.sources, *targets.sources),
+            inputs.sources + targets.sources,
+            earlier.signed,
             n_passes_=earlier.n_passes_ + pair.blocks.run.passes,
             candidates=earlier.candidates,
             **_running(reading.total),
@@ -190,6 +211,7 @@ class NMFRegressor(Predictor):
         return pd.DataFrame(table, columns=[*_CHOSEN, "loss"]).astype({"n_components": int})
 
     def _fit(self, X: Any, y: Any, dim: Dims, checkpoint: PathLike | None, running: bool) -> Self:
+        X, y = together(X, y)
         inputs = self._training_data(X, dim)
         targets = as_targets(y, inputs)
         problem, free, table = self._problem(inputs, targets), self._free(), None
@@ -201,7 +223,7 @@ class NMFRegressor(Predictor):
                 problem, table = search.choose(problem, free), search.table()
             found = fit(reading.pair, reading.total, problem)
         model = found.model.normalized()
-        model = model.reordered(np.argsort(-reading.total.sizes(model), kind="stable"))
+        model = model.reordered(np.argsort(-reading.total.centred.sizes(model), kind="stable"))
         return self._take(
             replace(found, model=model),
             reading,
@@ -222,11 +244,20 @@ class NMFRegressor(Predictor):
         problem: Problem,
         axes: tuple[Axis, Axis],
         sources: tuple[str, ...],
+        signed: Array | None = None,
         **values: Any,
     ) -> Self:
         self._warn_unless(found.converged, stacklevel=5)
         (features, targets), model, seen = axes, found.model, reading.total.counts > 0
-        if below := reading.negatives:
+        origin, below = reading.total.origin, reading.negatives
+        d = np.where(seen, model.d, np.nan).astype(reading.pair.dtype)
+        intercept = np.where(seen, 0, np.nan)
+        if origin is not None:
+            signed = np.zeros(len(seen), bool) if signed is None else signed
+            values |= {"input_origin": origin.inputs, "offset": intercept + model.offset}
+            values["signed"] = signed | np.isin(range(len(seen)), below.targets if below else [])
+            intercept = values["offset"] - origin.inputs @ model.w @ d
+        elif below:
             warnings.warn(
                 f"y has {below.count} negative value(s), down to {below.lowest:.6g} in row "
                 f"{below.row}, column {below.column}. They are taken as noise: no prediction is "
@@ -238,7 +269,8 @@ class NMFRegressor(Predictor):
             {FEATURE: features, TARGET: as_named(targets, names)},
             tuple(dict.fromkeys(sources)),
             weights_=np.where(reading.present[:, None], model.w, np.nan),
-            components_=np.where(seen, model.d, np.nan).astype(reading.pair.dtype),
+            components_=d,
+            intercept_=intercept,
             zero_probability_=None if model.zeros is None else np.where(seen, model.zeros, np.nan),
             loss_curve_=np.array(found.losses),
             alpha_=problem.alpha,
@@ -275,14 +307,18 @@ class NMFRegressor(Predictor):
         alpha = RIDGE if self.alpha == "auto" else float(self.alpha)
         beta = 1.0 if self.beta == "auto" else float(self.beta)
         seed = seed_of(self.random_state) if self.init == "random" else None
-        settings = self.gamma, self.tol, self.max_iter, seed
+        settings = self.gamma, self.tol, self.max_iter, seed, self.fit_intercept
         return Problem(k, joint, family, self.solver, alpha, beta, *settings)
 
-    def _sums(self) -> Sums:
+    def _sums(self, rounding: float) -> Sums:
         fitted = self.learned.values
         if fitted.running_gram is not None:
             sums = fitted.running_gram, fitted.running_cross, fitted.running_energy
-            return Sums(*sums, fitted.n_samples_, fitted.running_counts, fitted.running_lost)
+            about = fitted.input_origin, fitted.running_level
+            origin = None if about[0] is None else Origin(*about, rounding)
+            return Sums(
+                *sums, fitted.n_samples_, fitted.running_counts, fitted.running_lost, origin
+            )
         if isinstance(kept := getattr(fitted, "sums", None), Sums):
             return kept
         raise ValueError(
@@ -293,4 +329,5 @@ class NMFRegressor(Predictor):
 
 def _running(sums: Sums) -> dict[str, Any]:
     names = ("gram", "cross", "energy", "counts", "lost")
-    return {f"running_{name}": getattr(sums, name) for name in names}
+    level = {"running_level": sums.origin and sums.origin.targets}
+    return {f"running_{name}": getattr(sums, name) for name in names} | level

@@ -1,6 +1,7 @@
 """A fitted estimator as a Dataset plus JSON, and back. Loading never runs stored code."""
 
 from collections.abc import Hashable
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -44,12 +45,13 @@ def load(path: PathLike) -> Any:
     """
     dataset, description = read_archive(path, _KIND)
     classes = {method.class_name: method for method in dfactor.models.METHODS.values()}
-    if description["class"] not in classes:
+    kind = classes[description["class"]].estimator() if description["class"] in classes else None
+    if kind is None or not set(description["parameters"]) <= set(signature(kind).parameters):
         raise ValueError(
             f"{Location.of(path)} holds a {description['class']}, which this dfactor does not "
-            "have. Upgrade dfactor"
+            "have in that form. Upgrade dfactor"
         )
-    estimator = classes[description["class"]].estimator()(**description["parameters"])
+    estimator = kind(**{**kind._when_not_stored, **description["parameters"]})
     if steps := description["parameters"].get("preprocess"):
         estimator.preprocess = Preprocess(**steps)
     axes = {name: _restore_axis(own, dataset) for name, own in description["axes"].items()}

@@ -1,18 +1,19 @@
 """What `UncoupledNMF` and `UncoupledNTF` share, which is all but the names of their factors."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from math import prod
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from dfactor.data.containers import is_dask_frame
 from dfactor.data.distributions import ROW
 from dfactor.data.estimates import PREDICTION, estimate
 from dfactor.data.labels import COMPONENT, Axis, Container, label
+from dfactor.data.partitions import is_dask_frame
 from dfactor.data.release import Sums, sum_release
 from dfactor.engine import Blocks
 from dfactor.models.base import Estimator
@@ -50,6 +51,9 @@ class UncoupledEstimator(Estimator):
         The strength of the ridge. "auto" chooses it on held-out targets, without true values.
     center : bool
         The ridge pulls towards the factors that predict the mean, and otherwise towards 0.
+    scale_rows : bool
+        Fit every row at one size, so that rows may have units of their own. Without it, as
+        published, rows of large values count for more. Shares under "logistic" are never scaled.
     lam : {"sum", "mean"} or float
         The lambda of linear targets: w1 + w2, half of that, or a number.
     w_solver : {"exact", "subgradient"}
@@ -87,6 +91,7 @@ class UncoupledEstimator(Estimator):
     solver: Literal["auto", "als", "mu", "pg"] = "auto"
     alpha: Amount | Literal["auto"] = "auto"
     center: bool = True
+    scale_rows: bool = True
     lam: Annotated[float, Field(allow_inf_nan=False)] | Literal["sum", "mean"] = "sum"
     w_solver: Literal["exact", "subgradient"] = "exact"
     ties: Literal["kept", "dropped"] = "kept"
@@ -105,6 +110,7 @@ class UncoupledEstimator(Estimator):
     bounds = Fitted("bound")
 
     _tensor: ClassVar[bool]
+    _when_not_stored = MappingProxyType({"scale_rows": False})
 
     def fit(
         self,
@@ -135,12 +141,21 @@ class UncoupledEstimator(Estimator):
         ties = self.ties == "kept"
         sums = sum_release(index, comparisons, values, tensor=self._tensor, ties=ties)
         rows, sizes = sums.labels[0], tuple(map(len, sums.labels[1:]))
+        divergence = divergence_of(self.loss)
+        even_rows = self.scale_rows and divergence.ceiling == np.inf
         with self._run(checkpoint, sums.sources) as run:
             arrays = sums.derive(self._targets(sums), [prod(sizes)] * 3 + [SUMMARY])
             data = Blocks(run, *arrays)
+            layout, rank = weighted.Layout(sizes, listed=True), int(self.n_components)
+            weighted.require_room(data, layout, divergence, rank, self.solver)
+            data.require_whole(
+                16 * len(rows) * (rank + SUMMARY),
+                "the factor of the rows",
+                "Ask for fewer components",
+            )
             summary = solving.summarise(data)
             self._check_summary(summary, rows)
-            found = solving.solve(data, summary, sizes, divergence_of(self.loss), self._problem())
+            found = solving.solve(data, summary, sizes, divergence, self._problem(), even_rows)
         self._warn_unless(found.converged)
 
         lengths = np.prod([np.linalg.norm(factor, axis=0) for factor in found.factors], axis=0)
@@ -250,7 +265,7 @@ class UncoupledEstimator(Estimator):
         )
 
     def _problem(self) -> weighted.Problem:
-        problem = weighted.Problem(
+        return weighted.Problem(
             int(self.n_components),
             solver=self.solver,
             ridge=self.alpha,
@@ -260,8 +275,6 @@ class UncoupledEstimator(Estimator):
             max_iter=self.max_iter,
             seed=seed_of(self.random_state),
         )
-        # Steps are cut short at the ceiling, and so loose a tolerance would stop on that plateau.
-        return replace(problem, patience=15) if self.loss == "logistic" else problem
 
 
 def _clipped(positions: list[Array], factors: list[Array], bounds: tuple[float, float]) -> Array:

@@ -13,7 +13,9 @@ from dfactor.models.base import Decomposition
 from dfactor.models.parameters import plain
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
+from dfactor.store.locking import locked_in_turn
 
+_LEASE_SECONDS = 300
 _SCANPY_NAMES = {"explained_variance": "variance", "explained_variance_ratio": "variance_ratio"}
 
 
@@ -28,8 +30,8 @@ def write_back(
     """Score the cells of an AnnData, and add the scores and the model's results to it.
 
     They become ``obsm["X_<key>"]``, ``varm["<key>_components"]`` (``varm["PCs"]`` for the key
-    "pca") and ``uns[key]``. Genes that the model left out have loadings of zero. In a file, either
-    all three are added or none, and nothing else is rewritten.
+    "pca") and ``uns[key]``. Genes that the model left out have loadings of zero. Whenever the
+    call stops, a file holds the old results or the new. An h5ad is replaced by a copy to that end.
 
     Parameters
     ----------
@@ -63,31 +65,45 @@ def write_back(
     place = None if is_anndata(target) else Location.of(target)
     if place and opening.format_of(place) != "AnnData":
         raise ValueError(f"{place} is not an AnnData. Make one of it with dfactor convert")
+    if place:
+        _require_writable(place)
     adata = opening.open(target)
     slots = [("obsm", f"X_{key}"), ("uns", key)]
     if _has_loadings(model):
         slots.append(("varm", "PCs" if key == "pca" else f"{key}_components"))
-    taken = [f"{group}[{own!r}]" for group, own in slots if own in getattr(adata, group)]
-    if taken and not overwrite:
-        raise FileExistsError(
-            f"The AnnData already has {', '.join(taken)}. Choose another key=, or pass "
-            "overwrite=True (--key or --overwrite in the shell)"
-        )
+    _refuse_taken([slot for slot in slots if slot[1] in getattr(adata, slot[0])], overwrite)
     scored = opening.open(adata, name)
     values = [np.asarray(model.transform(scored)), _summary(model)]
     if _has_loadings(model):
         values.append(_loadings(model, axes_of(scored)[1], axes_of(adata)[1]))
-    _add(dict(zip(slots, values, strict=True)), adata, place)
-
-
-def _add(elements: dict[tuple[str, str], Any], adata: Any, place: Location | None) -> None:
-    from dfactor.data.anndata_writing import add_to_h5ad, add_to_zarr
-
+    elements = dict(zip(slots, values, strict=True))
     if place is None:
-        for (group, key), value in elements.items():
-            getattr(adata, group)[key] = value
-    else:
+        for (group, own), value in elements.items():
+            getattr(adata, group)[own] = value
+        return
+    from dfactor.data.anndata_adding import add_to_h5ad, add_to_zarr
+    from dfactor.data.anndata_files import holds_elements
+
+    with locked_in_turn(place, _LEASE_SECONDS):  # Another writer may have come first.
+        _refuse_taken(holds_elements(place, slots), overwrite)
         (add_to_zarr if place.is_zarr() else add_to_h5ad)(place, elements)
+
+
+def _require_writable(place: Location) -> None:
+    from dfactor.data.hdf5 import require_changeable
+
+    if not place.is_zarr():
+        require_changeable(place)
+    place.require_writable()
+
+
+def _refuse_taken(slots: list[tuple[str, str]], overwrite: bool) -> None:
+    if slots and not overwrite:
+        taken = ", ".join(f"{group}[{key!r}]" for group, key in slots)
+        raise FileExistsError(
+            f"The AnnData already has {taken}. Choose another key=, or pass overwrite=True "
+            "(--key or --overwrite in the shell)"
+        )
 
 
 def _has_loadings(model: Decomposition) -> bool:

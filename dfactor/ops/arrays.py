@@ -28,6 +28,17 @@ def float_type(dtype: npt.DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
+def unmasked(x: Any) -> Any:
+    """A masked array as a plain one, with NaN, or else None, for what was masked."""
+    if not np.ma.isMaskedArray(x):
+        return x
+    if not np.ma.is_masked(x):
+        return x.data
+    if x.dtype.kind in "biuf":
+        return np.ma.filled(x.astype(float_type(x.dtype)), np.nan)
+    return np.where(x.mask, np.array(None), x.data)
+
+
 def as_rows(x: Any) -> Rows:
     """Any dense or sparse chunk as `Rows` of floats. The caller's data is never changed."""
     if type(x) is np.ndarray:
@@ -35,8 +46,7 @@ def as_rows(x: Any) -> Rows:
     if hasattr(x, "to_scipy_sparse"):
         x = x.to_scipy_sparse()
     if not sp.issparse(x):
-        x = x.astype(float_type(x.dtype), copy=False)
-        return x.filled(np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)
+        return np.asarray(unmasked(x.astype(float_type(x.dtype), copy=False)))
     if x.dtype != float_type(x.dtype):
         x = x.astype(float_type(x.dtype))  # Before duplicates are summed: small integers wrap.
     if not isinstance(x, sp.csr_array):

@@ -28,6 +28,14 @@ def row_energy(x: Rows) -> tuple[Array, int]:
     return energy, sum(_energy_by_row(np.ascontiguousarray(own), out) for own, out in parts)
 
 
+def observed_energy(x: Rows) -> Array:
+    """The sum of squares of each row, without its gaps."""
+    energy = row_energy(x)[0]
+    if len(holed := np.flatnonzero(np.isnan(energy))):
+        energy[holed] = row_energy(split_gaps(x[holed])[0])[0]
+    return energy
+
+
 def first_cell(x: Rows, test: Callable[[Array], Array]) -> tuple[int, int] | None:
     """The first stored cell whose value passes `test`."""
     hits = test(x.data if is_sparse(x) else x)

@@ -20,6 +20,7 @@ from dfactor.ops.lanes import (
 _EXACT_SWEEPS = 20_000
 _EXACT_TOL = 1e-11
 _ROUND = 5
+_PIVOTS = 6
 
 
 def pairs(rows: Array) -> Array:
@@ -75,6 +76,31 @@ def sweep_each(grams: Array, rhs: Array, start: Array, sweeps: int, tol: float =
 def solve_each(grams: Array, rhs: Array) -> Array:
     """The w >= 0 that minimises `quadratic`."""
     return sweep_each(grams, rhs, np.zeros(rhs.shape), _EXACT_SWEEPS, _EXACT_TOL)
+
+
+def pivot_each(grams: Array, rhs: Array, start: Array) -> Array:
+    """Lower `quadratic` over w >= 0 where G is too ill-conditioned for sweeps alone.
+
+    Sweeps suggest which entries are free, and those are then solved for (Judice and Pires, 1994).
+    """
+    k = start.shape[1]
+    best = sweep_each(grams, rhs, start, 2 * _ROUND)
+    least, rows, free = quadratic(grams, rhs, best), np.arange(len(best)), best > 0
+    (first, second), unit = _triangle(k), packed(np.eye(k))
+    for _ in range(_PIVOTS):
+        own, target = grams[rows], rhs[rows]
+        free &= own[:, unit > 0] > 0
+        system = np.where(free[:, first] & free[:, second], own * (1 + 1e-13 * unit), unit)
+        with np.errstate(invalid="ignore"):  # Of the determinants, which are not used.
+            w = times_each(inverse_each(system)[0], target * free)
+        wrong = np.where(free, w < 0, times_each(own, w) < target)
+        values = quadratic(own, target, w := np.maximum(w, 0))
+        better = values < least[rows]
+        best[rows[better]], least[rows[better]] = w[better], values[better]
+        if not (unsolved := wrong.any(axis=1)).any():
+            break
+        rows, free = rows[unsolved], (free ^ wrong)[unsolved]
+    return best
 
 
 @cache

@@ -56,6 +56,22 @@ def signs(axes: Array) -> Array:
     return np.where(axes[np.arange(len(axes)), largest] < 0, -1.0, 1.0)
 
 
+def orthonormal_in_order(axes: Array) -> Array:
+    """Each row without what the earlier ones span, at unit length and with its usual sign.
+
+    The error of an axis that comes from its scores lies mostly along the axes of more variance,
+    where it would swamp its own scores. Zero rows stay zero.
+    """
+    gram = axes @ axes.T
+    norms = np.sqrt(gram.diagonal())
+    cosines = divide(divide(gram, norms), norms[:, None])
+    np.fill_diagonal(cosines, 1)
+    inverse = inverse_factor(cosines, 1e-12)
+    out = divide(np.eye(len(axes)) if inverse is None else inverse, norms) @ axes
+    out *= np.array([signs(row[None]) for row in out])
+    return np.asarray(out)
+
+
 def count_for_share(values: Array, share: float) -> int:
     """The fewest leading values that add up to more than `share`, or all of them."""
     return min(int(np.searchsorted(np.cumsum(values), share, "right")) + 1, len(values))

@@ -30,8 +30,8 @@ def targets(a: Array, b: Array) -> Array:
     return t
 
 
-def fill_gaps(a: Array, values: Array) -> None:
-    _fill_gaps(a.ravel(), values.ravel())
+def make_harmless(a: Array, values: Array) -> None:
+    _make_harmless(a.ravel(), values.ravel())
 
 
 def slopes(a: Array, b: Array, y: Array, curvature: Array) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ def _targets(a: Array, b: Array, t: Array) -> None:
 
 
 @kernel
-def _fill_gaps(a: Array, values: Array) -> None:
+def _make_harmless(a: Array, values: Array) -> None:
     for i in range(len(a)):
         value = values[i]
         values[i] = value if a[i] > 0 else HARMLESS

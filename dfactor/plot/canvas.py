@@ -37,6 +37,7 @@ def check_picture_target(path: PathLike, overwrite: bool, inputs: Iterable[str] 
         raise ValueError(f"{target} must end in a picture format, such as .png, .svg or .pdf")
     target.refuse_overlap(inputs)
     target.refuse_existing(overwrite)
+    target.require_writable()
     return kind
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dfactor.engine import Blocks
 from dfactor.ops.arrays import Array, divide
+from dfactor.ops.rounding import real_squares
 from dfactor.solvers import pca
 
 _DRAWS = 16
@@ -24,11 +25,12 @@ def non_negative_components(data: Blocks, problem: pca.Problem) -> pca.Component
     moments, survey = pca.moments_of(data, exact=True, remedy="Select fewer features")
     n, present = survey.rows, int(survey.present.sum())
     problem.check_size(n, present)
-    scale = problem.scale(moments.diagonal, n)
-    s = moments.scatter / scale / scale[:, None]
+    squares = real_squares(moments.diagonal, moments.mean, n, data.dtype)
+    scale = problem.scale(squares, n)
+    factor = (squares > 0) / scale
+    s = moments.scatter * factor * factor[:, None]
     total = float(np.trace(s))
-    noise = (np.finfo(data.dtype).eps / scale) ** 2 * (moments.diagonal + n * moments.mean**2)
-    noise *= moments.diagonal > 0
+    noise = (np.finfo(data.dtype).eps * factor) ** 2 * (squares + n * moments.mean**2)
     axes, values = _axes(s, problem.count or min(n, present), noise, problem.seed)
     blank = np.where(survey.present, 0, np.nan)
     return pca.Components(n, moments.mean + blank, scale + blank, axes + blank, values, total)

@@ -28,17 +28,16 @@ class Decomposed:
 
 def solve(data: Blocks, request: Request) -> Decomposed:
     problem = request.problem
-    data.require(
-        2 * problem.components * data.shape[0],
-        "a quarter of the long factor",
-        "Ask for fewer components",
-    )
-    if request.may_be_complete and request.divergence == SQUARED and problem.solver != "mu":
+    size = 16 * problem.components * data.shape[0]
+    data.require_whole(size, "the long factor, and a copy of it,", "Ask for fewer components")
+    plain = request.divergence == SQUARED and request.layout.feature_weights is None
+    if request.may_be_complete and plain and problem.solver != "mu":
         with suppress(GapError):
             found = squared.solve(data, problem)
             others = [vectors.T for vectors in outer.margins(found.factor.h, problem.sizes)]
-            first = squared.long_rows(data, found.factor, found.objective)
-            return Decomposed([first, *others], found.losses, found.error, found.converged)
+            assert found.long is not None
+            ended = found.losses, found.error, found.converged
+            return Decomposed([found.long, *others], *ended, gaps=found.gaps)
     general = solve_weighted(data, request)
     return Decomposed(
         general.factors(),

@@ -15,11 +15,10 @@ from dfactor.ops.arrays import Array, Rows, divide, is_sparse, join
 from dfactor.ops.cells import split_gaps
 from dfactor.ops.library import pick_scaled, row_totals, scaled_moments
 from dfactor.ops.moments import Moments
+from dfactor.ops.rounding import real_squares
 from dfactor.solvers.screening import Survey, screen, screened_moments
 
 _BINS = 20
-# A spread of fewer units in the mean's last place is the rounding of the steps before it.
-_CONSTANT = 4
 
 
 class RawCellError(CellError):
@@ -147,16 +146,16 @@ def profile(
     scatter = np.concatenate([own.diagonal for own in moments]) * units**2
     return Profile(
         targets,
-        *_observed(Moments(survey.rows, mean, scatter), survey, data, normalize),
+        *_observed(Moments(survey.rows, mean, scatter), survey, data),
         np.concatenate(stored) / survey.rows,
-        _observed(logged, survey, data, True) if logged else None,
+        _observed(logged, survey, data) if logged else None,
     )
 
 
 def spread_after(data: Blocks, steps: Steps) -> tuple[Array, Array]:
     """One pass: the mean and variance of what `steps` leave."""
     survey, moments = data.through(steps).reduce("scale", _moments, last=True)
-    return _observed(moments, survey, data, True)
+    return _observed(moments, survey, data)
 
 
 def dispersions(mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -219,11 +218,10 @@ def _moments(block: Block) -> tuple[Survey, Moments]:
     return screened_moments(block, full=False)[1:]
 
 
-def _observed(moments: Moments, survey: Survey, data: Blocks, rounded: bool) -> tuple[Array, Array]:
+def _observed(moments: Moments, survey: Survey, data: Blocks) -> tuple[Array, Array]:
     """The mean and variance of the observed cells, from moments that took the gaps for zeros."""
     n, mean, scatter = survey.rows, moments.mean, moments.diagonal
     count = n - (0 if survey.gaps is None else survey.gaps) + np.zeros(len(mean))
     mean = mean * divide(n, count)
     variance = divide(scatter - mean**2 * count * (1 - count / n), np.maximum(count - 1, 0))
-    floor = (_CONSTANT * np.finfo(data.dtype).eps * mean) ** 2 if rounded else 0
-    return np.where(count, mean, np.nan), np.where(variance > floor, variance, 0)
+    return np.where(count, mean, np.nan), real_squares(variance, mean, 1, data.dtype)

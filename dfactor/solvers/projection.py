@@ -10,15 +10,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops import grams
 from dfactor.ops.arrays import Array, Rows, dense, is_sparse, tiles
-from dfactor.ops.cells import split_gaps
+from dfactor.ops.gaps import fill_gaps, gap_grams, gap_rows, holed_rows, locate_gaps
 from dfactor.ops.products import centred_times, transposed_times
-from dfactor.solvers.screening import GapError, Survey, screen
+from dfactor.solvers.screening import GapError, Survey, clean, screen
 
-_TILE_CELLS = 2**16
+_TILE_CELLS, _GAP_CELLS = 2**16, 2**19
 _GAPS = "A sample has NaN in only some of the model's features. Fill or drop them"
 
 
@@ -143,46 +143,52 @@ def _complete(block: Block, used: Array) -> Array:
 
 
 def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
-    used = slice(None) if projection.used.all() else projection.used
-    lifted, basis, found = grams.pairs(design[used]), projection.basis[used], []
-    centre = np.zeros(1) if projection.centre is None else projection.centre[used]
-    for tile in tiles(x, _height(max(lifted.shape))):
-        values, missing = split_gaps(dense(tile)[:, used] - centre)
-        lost, counts = missing.astype(np.float64) @ lifted, np.count_nonzero(missing, axis=1)
-        found.append(_solved(projection, values @ basis, lost, counts))
+    used, found = projection.used, []
+    centre = np.zeros(len(used)) if projection.centre is None else np.nan_to_num(projection.centre)
+    design = np.ascontiguousarray(design, np.float64)
+    height = min(max(_GAP_CELLS // len(used), 8), max(_GAP_CELLS // design.shape[1] ** 2, 1))
+    for tile in tiles(x, _height(design.shape[1] ** 2) if is_sparse(x) else height):
+        tile = clean(Block(0, (tile,)), used, drop=False).x
+        gaps = locate_gaps(tile)
+        # A gap that holds the centre adds nothing.
+        tile = fill_gaps(tile.astype(np.float64, copy=False), gaps, centre[gaps.indices])
+        lost, counts = gap_grams(holed_rows(gaps)[1], design), np.diff(gaps.indptr)
+        found.append(_solved(projection, projection.times(tile), lost, counts))
     return np.concatenate(found, dtype=x.dtype)
 
 
 def _solved(projection: Projection, rhs: Array, lost: Array | None, counts: Array) -> Array:
-    """`counts` are of each sample's gaps."""
+    """`counts` are of each sample's gaps, and `lost` is of the samples that have any."""
     out = np.full(rhs.shape, np.nan)
     if (whole := counts == 0).any():
         out[whole] = projection.finish(rhs[whole])
     if lost is not None and projection.gaps is not None:
         partly = ~whole & (counts < projection.used.sum())
-        out[partly] = projection.gaps.finish(rhs[partly], lost[partly])
+        out[partly] = projection.gaps.finish(rhs[partly], lost[partly[~whole]])
     return out
 
 
-def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Array | None, Survey]:
-    """On the transpose: what this block's features add to, or lack for, every sample."""
+def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Any, Survey]:
+    """On the transpose: what this block's features add to every sample, and the packed Gram
+    matrices that their gaps take from it, as sparse rows."""
     block = block.select(projection.used[block.index])
     survey = screen(block, non_negative=projection.non_negative, keep_empty=True).survey
-    basis = projection.basis[block.index]
+    x, basis, lost = block.x, projection.basis[block.index], None
     centre = np.zeros(len(basis)) if projection.centre is None else projection.centre[block.index]
-    if survey.gaps is None:
-        return transposed_times(block.x, basis) - centre @ basis, None, survey
-    values, missing = split_gaps(dense(block.x) - centre[:, None])
-    gaps = projection.gaps
-    lost = missing.T.astype(np.float64) @ grams.pairs(gaps.design[block.index]) if gaps else None
-    return values.T @ basis, lost, survey
+    if survey.gaps is not None:
+        gaps = locate_gaps(x)
+        x = fill_gaps(x.astype(np.float64, copy=False), gaps, centre[gap_rows(gaps)])
+        if projection.gaps:
+            holed, own = holed_rows(gaps.T.tocsr())
+            sums = gap_grams(own, projection.gaps.design[block.index])
+            lost = sp.eye_array(x.shape[1], format="csc")[:, holed] @ sp.csr_array(sums)
+    return transposed_times(x, basis) - centre @ basis, lost, survey
 
 
-def _finish_sum(
-    total: tuple[Array, Array | None, Survey], projection: Projection, dtype: Any
-) -> Array:
+def _finish_sum(total: tuple[Array, Any, Survey], projection: Projection, dtype: Any) -> Array:
     sums, lost, survey = total
     if projection.gaps is None:
         survey.require_complete("transform")
     counts = np.zeros(len(sums)) if survey.gaps is None else survey.gaps
+    lost = None if lost is None else dense(lost.tocsr()[counts > 0])
     return _solved(projection, sums, lost, counts).astype(dtype)

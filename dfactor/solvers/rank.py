@@ -11,14 +11,15 @@ from functools import partial
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops import nnls
+from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array, Rows, tiles
 from dfactor.ops.cells import row_energy
+from dfactor.ops.gaps import fill_gaps, gap_grams, locate_gaps
 from dfactor.ops.products import times
 from dfactor.ops.sampling import uniform
 from dfactor.solvers.loop import Stop
 from dfactor.solvers.restarts import Restarts, consensus
-from dfactor.solvers.screening import GapError, screen
+from dfactor.solvers.screening import clean, screen
 
 _FOLDS = 5
 _SWEEPS = 30
@@ -100,13 +101,8 @@ def _held_out(
     block: Block, factors: list[Array], folds: list[Array], present: Array, unit: float
 ) -> tuple[int, float, Array, Array]:
     """The rows, their energy, and the sums and products of their errors at each rank."""
-    screened = screen(block, non_negative=True)
-    gaps, first = screened.survey.gaps, screened.survey.first_gap
-    if gaps is not None and first is not None and gaps[present].any():
-        column = int(((gaps > 0) & present).argmax())
-        cause = "select_rank cannot use scattered gaps. Fill or drop them"
-        raise GapError(cause, int(first[column]), column)
-    x = screened.block.x
+    screen(block, non_negative=True)
+    x = clean(block, present, drop=True).x
     energy, sums, products = 0.0, np.zeros(len(factors)), np.zeros((len(factors),) * 2)
     for tile in tiles(x, _TILE_ROWS):
         own, errors = _errors([tile[:, fold] / unit for fold in folds], factors, folds)
@@ -116,13 +112,21 @@ def _held_out(
 
 def _errors(pieces: list[Rows], factors: list[Array], folds: list[Array]) -> tuple[float, Array]:
     """The energy of the rows, and the squared error of each under each H, (ranks, rows)."""
+    gaps = [locate_gaps(piece) for piece in pieces]
+    pieces = [fill_gaps(piece, own, 0) for piece, own in zip(pieces, gaps, strict=True)]
+    holed = np.flatnonzero(sum(np.diff(own.indptr) for own in gaps))
     energy = sum(row_energy(piece)[0] for piece in pieces)
     errors = np.tile(energy, (len(factors), 1))
     for h, error in zip(factors, errors, strict=True):
         crosses = [times(x, h[:, fold].T) for x, fold in zip(pieces, folds, strict=True)]
-        grams = [h[:, fold] @ h[:, fold].T for fold in folds]
-        all_cross, all_gram = sum(crosses), sum(grams)
-        for cross, gram in zip(crosses, grams, strict=True):
-            w = nnls.approximate(all_gram - gram, all_cross - cross, _SWEEPS)
+        whole = [h[:, fold] @ h[:, fold].T for fold in folds]
+        lost = [gap_grams(own[holed], h[:, fold].T) for own, fold in zip(gaps, folds, strict=True)]
+        all_cross, all_gram, all_lost = sum(crosses), sum(whole), sum(lost)
+        for cross, gram, own in zip(crosses, whole, lost, strict=True):
+            w = nnls.approximate(all_gram - gram, rhs := all_cross - cross, _SWEEPS)
+            if len(holed):
+                rest = grams.packed(all_gram * (1 + 1e-10 * np.eye(len(h))) - gram) - all_lost + own
+                w[holed] = grams.sweep_each(rest, rhs[holed], w[holed], _SWEEPS)
+                error[holed] -= np.vecdot(w[holed], grams.times_each(own, w[holed]))
             error -= np.einsum("ij,ij->i", w, 2 * cross - w @ gram)
     return float(np.sum(energy)), np.maximum(errors, 0)

@@ -15,6 +15,7 @@ from dfactor.solvers.nmf.sample import SampleProblem
 from dfactor.solvers.nmf.squared import (
     SAMPLE_ITERATIONS,
     block_sums,
+    cleaned,
     in_unit,
     surveyed,
     working_unit,
@@ -37,7 +38,7 @@ class _OneThread(SampleProblem):
 @dataclass(frozen=True)
 class Restarts:
     data: Blocks
-    """Without NaN, and divided by `unit`."""
+    """Cleaned, and divided by `unit`."""
     sample: SampleProblem
     whole: bool
     """Whether the sample is all the data."""
@@ -51,8 +52,11 @@ class Restarts:
         """One pass, which checks the data and draws a sample that can bear `k` components."""
         data.announce("hals, with shared restarts", "1, then mostly 3 to 10 if the data is sampled")
         survey, sample = surveyed(data, None, k, seed)
+        if not survey.few_gaps(k):
+            survey.require_complete(data.run.method)
         unit = working_unit(survey.energy / survey.rows / survey.present.sum())
-        objective, data = Objective(survey.energy / unit**2), survey.cleaned(data)
+        objective = Objective(survey.energy / unit**2)
+        data, sample = cleaned(data, sample, survey, survey.present)
         if unit != 1:
             data, sample = in_unit(data, sample, unit)
         small = _OneThread(sample.x, sample.weights, objective)

@@ -9,7 +9,16 @@ import xarray as xr
 import zarr
 
 from dfactor.store.location import Location, PathLike
-from dfactor.store.writing import MARK, ROOT, consolidating, staged, to_zarr
+from dfactor.store.writing import (
+    MARK,
+    ROOT,
+    checksums,
+    consolidating,
+    latest,
+    seal,
+    staged,
+    to_zarr,
+)
 
 FORMAT = 1
 
@@ -23,9 +32,10 @@ def write_archive(
     overwrite: bool = False,
     inputs: Iterable[str] = (),
 ) -> None:
-    with staged(path, overwrite=overwrite, inputs=inputs) as stage:
+    with staged(path, kind, overwrite=overwrite, inputs=inputs) as stage:
         to_zarr(dataset, stage)
-        files = _checksums(stage, [name for name in stage.files() if name != ROOT])
+        seal(stage)
+        files = checksums(stage, [name for name in stage.files() if name != ROOT])
         record = {"kind": kind, "format": FORMAT, "description": description, "files": files}
         # xarray reads every time in nanoseconds, whatever it was written from.
         if times := {n: c.dtype.str for n, c in dataset.coords.items() if c.dtype.kind in "mM"}:
@@ -37,13 +47,17 @@ def write_archive(
 
 
 def read_archive(path: PathLike, kind: str) -> tuple[xr.Dataset, dict[str, Any]]:
-    place = Location.of(path)
+    with (place := Location.of(path)).private():
+        return _read(latest(place), kind)
+
+
+def _read(place: Location, kind: str) -> tuple[xr.Dataset, dict[str, Any]]:
     record = _read_record(place, kind)
     found = set(place.files())
     lost = [name for name in record["files"] if name not in found]
     if lost:
         raise ValueError(f"The {kind} at {place} is damaged: {lost[0]} is missing")
-    for name, checksum in _checksums(place, list(record["files"])).items():
+    for name, checksum in checksums(place, list(record["files"])).items():
         if checksum != record["files"][name]:
             raise ValueError(f"The {kind} at {place} is damaged: {name} has changed")
     # Format 2 has a codec that unpickles.
@@ -74,10 +88,6 @@ def _read_record(place: Location, kind: str) -> dict[str, Any]:
     if record.pop("checksum", None) != _checksum_of(record):
         raise ValueError(f"The {kind} at {place} is damaged: its description has changed")
     return record
-
-
-def _checksums(place: Location, names: list[str]) -> dict[str, int]:
-    return {name: zlib.crc32((place / name).read()) for name in names}
 
 
 def _checksum_of(record: dict[str, Any]) -> int:

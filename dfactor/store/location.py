@@ -1,11 +1,14 @@
 """A place on a local disk or in object storage."""
 
+import asyncio
 import errno
 import os
 import re
+import shutil
 import socket
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
@@ -15,8 +18,11 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore
 
+from dfactor.urls import redacted
+
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PASSWORD = re.compile(r"://[^/:]*:(?!\d+/).*@")
+_REQUESTS = 32
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
@@ -33,6 +39,18 @@ class _PreparedFolder(LocalStore):
         self.root.mkdir(exist_ok=True)
 
 
+class _ExactNames(FsspecStore):
+    """Zarr's own deletes by pattern, so that ``run[1]`` would stand for ``run1``."""
+
+    async def delete_dir(self, prefix: str) -> None:
+        found = await self.fs._find(f"{self.path}/{prefix}".rstrip("/"))
+        await asyncio.gather(*map(self.fs._rm_file, found))
+
+    async def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            await self.fs._rm_file(f"{self.path}/{key}")
+
+
 def not_visible(path: Path) -> str:
     return (
         f"{path} is not visible from this worker ({socket.gethostname()}). On a cluster, use a "
@@ -40,7 +58,7 @@ def not_visible(path: Path) -> str:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     fs: Any
     path: str
@@ -54,7 +72,11 @@ class Location:
                 "A URL must not hold a password, which would end up in logs. Give credentials "
                 "through the environment or fsspec's configuration"
             )
-        fs, inner = fsspec.core.url_to_fs(os.fspath(path))
+        text = os.fspath(path)
+        if "://" in text or text.startswith("file:"):
+            fs, inner = fsspec.core.url_to_fs(text)
+        else:  # Where fsspec would take "::" for a chain of file systems.
+            fs, inner = fsspec.filesystem("file"), str(Path(text).expanduser())
         # A worker's current folder is not the client's, and a link must not hide an overlap.
         return cls(fs, os.path.realpath(inner) if isinstance(fs, LocalFileSystem) else inner)
 
@@ -63,7 +85,24 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     def __truediv__(self, name: str) -> "Location":
-        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+        path, mark, query = self.path.partition("?") if "://" in self.path else (self.path, "", "")
+        return replace(self, path=f"{path.rstrip('/')}/{name}{mark}{query}")
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    @contextmanager
+    def private(self) -> Iterator[None]:
+        """Keeps a token in this URL out of the errors of the libraries that are given it."""
+        try:
+            yield
+        except Exception as error:
+            url = self.fs.unstrip_protocol(self.path)
+            if self.local or redacted(url) == url:
+                raise
+            kinds = (FileNotFoundError, FileExistsError, MemoryError, ImportError, ValueError)
+            kind = next((own for own in kinds if isinstance(error, own)), OSError)
+            raise kind(redacted(str(error))) from None
 
     def __str__(self) -> str:
         """The path or URL, without any password or signed query."""
@@ -79,12 +118,14 @@ class Location:
     def exists(self) -> bool:
         self.fs.invalidate_cache(self.path)
         try:
-            return bool(self.fs.exists(self.path))
+            with self.private():
+                return bool(self.fs.exists(self.path))
         except Exception as error:  # Each storage client has errors of its own.
             raise OSError(f"Cannot reach {self}: {error}") from error
 
     def read(self) -> bytes:
-        return bytes(self.fs.cat_file(self.path))
+        with self.private():
+            return bytes(self.fs.cat_file(self.path))
 
     def write(self, content: bytes) -> None:
         """Write one file, whole or not at all."""
@@ -105,12 +146,27 @@ class Location:
                     Path(self.path).parent.mkdir(parents=True, exist_ok=True)
                 yield stage
                 check()
-                (os.replace if self.local else self.fs.mv)(stage.path, self.path)
+                (os.replace if self.local else self.fs.cp_file)(stage.path, self.path)
         finally:
             stage.remove()
 
     def staging(self) -> "Location":
         return self.sibling(f"{uuid4().hex[:8]}.partial")
+
+    def require_writable(self) -> None:
+        """Try it, so that a place that cannot be written is found before any work is done."""
+        probe = self.staging()
+        if self.local:  # The folders that are missing will be made.
+            path = Path(probe.path)
+            folder = next(own for own in path.parents if own.exists())
+            probe = replace(self, path=str(folder / path.name))
+        try:
+            probe.fs.pipe_file(probe.path, b"")
+            probe.fs.rm_file(probe.path)
+        except Exception as error:  # Each storage client has errors of its own.
+            cause = getattr(error, "strerror", None) or str(error) or "it is read-only storage"
+            kind = PermissionError if isinstance(error, PermissionError) else OSError
+            raise kind(f"Cannot write {self}: {redacted(cause)}") from None
 
     def refuse_existing(self, overwrite: bool, *, folders: bool = False) -> None:
         """Unless `folders` are what is written here, none is ever replaced."""
@@ -145,13 +201,37 @@ class Location:
         return sorted(name[start:] for name in self.fs.find(self.path))
 
     def remove(self) -> None:
-        if self.exists():
-            self.fs.rm(self.path, recursive=True)
+        """By name. fsspec's own ``rm`` and ``copy`` would take one with brackets for a pattern."""
+        if not self.exists():
+            return
+        if self.local and Path(self.path).is_dir():
+            shutil.rmtree(self.path)
+        elif self.fs.isfile(self.path):
+            self.fs.rm_file(self.path)
+        else:
+            self.remove_files(self.files())
+
+    def remove_files(self, names: Iterable[str]) -> None:
+        _together(lambda name: self.fs.rm_file((self / name).path), names)
+        self.fs.invalidate_cache(self.path)
+
+    def copy_files(self, names: Iterable[str], target: "Location") -> None:
+        """Each whole or not at all."""
+        if target.local:
+            _together(lambda name: (target / name).write((self / name).read()), names)
+        else:
+            _together(lambda name: self.fs.cp_file((self / name).path, (target / name).path), names)
+
+    def holds(self, other: str) -> bool:
+        """Whether that place is this one, under any name, or lies inside it."""
+        if PurePosixPath(other).is_relative_to(str(self)):
+            return True
+        a, b = Path(self.path), Path(other)
+        return self.local and a.exists() and b.exists() and a.samefile(b)
 
     def overlaps(self, other: str) -> bool:
         """Whether either place lies inside the other."""
-        a, b = PurePosixPath(str(self)), PurePosixPath(other)
-        return a.is_relative_to(b) or b.is_relative_to(a)
+        return self.holds(other) or PurePosixPath(str(self)).is_relative_to(other)
 
     def refuse_overlap(self, inputs: Iterable[str]) -> None:
         for source in inputs:
@@ -164,7 +244,12 @@ class Location:
         if self.local:
             Path(self.path).mkdir(parents=True, exist_ok=True)
             return _PreparedFolder(self.path)
-        return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+        return _ExactNames.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+
+
+def _together(request: Callable[[str], Any], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        list(pool.map(request, names))
 
 
 PathLike: TypeAlias = str | os.PathLike[str] | Location

@@ -3,6 +3,7 @@
 import json
 import time
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dfactor.store.exchange import exchange
 from dfactor.store.location import Location, PathLike
 
 MARK = "dfactor"
@@ -25,39 +27,78 @@ QUICK: Any = {
 """For data that passes will read: it decodes two to four times as fast as Zarr's default."""
 _WRITES_IN_FLIGHT = 0.2
 _UNFINISHED = ".dfactor-unfinished"
+# Attributes travel with the data into the user's own stores, and a file does not. It lies beside
+# an array's chunks, where Zarr never lists what it finds.
+_SEAL = "written-by-dfactor"
+_KINDS = {"data": "converted data", "table": "a table", "forecasts": "a job's forecasts"}
 
 
 def write_dataset(
     dataset: xr.Dataset, path: PathLike, *, overwrite: bool = False, inputs: Iterable[str] = ()
 ) -> None:
     """Write a result, lazy or not. It never lands on or inside any of `inputs`."""
-    with staged(path, overwrite=overwrite, inputs=inputs) as stage:
+    with staged(path, "result", overwrite=overwrite, inputs=inputs) as stage:
         to_zarr(dataset.assign_attrs({MARK: {"kind": "result"}}), stage)
 
 
-def check_target(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Location:
-    """Refuse a place that may not be written, so that it can be done before any work."""
+def check_target(
+    path: PathLike, kind: str, *, overwrite: bool, inputs: Iterable[str] = ()
+) -> Location:
+    """Refuse a place where that kind of store may not be written, before any work is done."""
     target = Location.of(path)
     target.refuse_overlap(inputs)
-    if not target.exists() or (target.fs.isdir(target.path) and not target.files()):
-        return target
-    if (target / _UNFINISHED).exists() and not (target / ROOT).exists():
-        return target
-    target.refuse_existing(overwrite, folders=True)
-    if kind_of(target) is None:
-        raise FileExistsError(f"{target} was not written by dfactor, so it is not replaced")
+    _refuse_replacing(target, kind, overwrite)
+    target.require_writable()
     return target
 
 
+def _refuse_replacing(target: Location, kind: str, overwrite: bool) -> None:
+    if not target.exists():
+        return
+    names = target.files()
+    if (not names and target.fs.isdir(target.path)) or (_UNFINISHED in names and ROOT not in names):
+        return
+    target.refuse_existing(overwrite, folders=True)
+    found = kind_of(target)
+    if found is None or not (any(n.endswith(f"/{_SEAL}") for n in names) or _is_whole(target)):
+        raise FileExistsError(
+            f"{target} was not written by dfactor, or has been written again since, so it is not "
+            "replaced. Delete it yourself if you mean to"
+        )
+    if found != kind:
+        held, new = (_KINDS.get(own, f"a {own}") for own in (found, kind))
+        raise FileExistsError(f"{target} holds {held}, which {new} does not replace")
+
+
+def _is_whole(place: Location) -> bool:
+    """Whether it has just the files that its own record lists, as a model does."""
+    listed = json.loads((place / ROOT).read())["attributes"][MARK].get("files", {})
+    return {*listed, ROOT} == {*place.files()} and checksums(place, list(listed)) == listed
+
+
+def checksums(place: Location, names: list[str]) -> dict[str, int]:
+    return {name: zlib.crc32((place / name).read()) for name in names}
+
+
+def seal(stage: Location) -> None:
+    documents = [name for name in stage.files() if name.endswith(f"/{ROOT}")]
+    if documents:  # The deepest node is an array.
+        deepest = max(documents, key=lambda name: name.count("/"))
+        (stage / deepest.replace(ROOT, _SEAL)).write(b"So overwrite=True may replace this store.\n")
+
+
 @contextmanager
-def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> Iterator[Location]:
+def staged(
+    path: PathLike, kind: str, *, overwrite: bool, inputs: Iterable[str] = ()
+) -> Iterator[Location]:
     """A hidden place to write in, which takes the target's name once the block succeeds."""
-    target = check_target(path, overwrite=overwrite, inputs=inputs)
+    target = check_target(path, kind, overwrite=overwrite, inputs=inputs)
     stage = target.staging()
     try:
         with target.writing():
             yield stage
-        check_target(path, overwrite=overwrite)  # Another writer may have come first.
+            seal(stage)
+        _refuse_replacing(target, kind, overwrite)  # Another writer may have come first.
     except BaseException:
         for pause in (0, _WRITES_IN_FLIGHT):  # Other chunks may be on their way still.
             time.sleep(pause)
@@ -65,10 +106,9 @@ def staged(path: PathLike, *, overwrite: bool, inputs: Iterable[str] = ()) -> It
                 stage.remove()
         raise
     try:
-        (_rename if target.local else _copy)(stage, target)
+        _move(stage, target)
     except OSError as error:
         raise OSError(f"Cannot move the result to {target} ({error}). It is at {stage}") from error
-    stage.remove()
 
 
 @contextmanager
@@ -122,9 +162,33 @@ def kind_of(path: PathLike) -> str | None:
     """What dfactor wrote there, such as "model"; None if it wrote nothing."""
     root = Location.of(path) / ROOT
     try:
-        return str(json.loads(root.read())["attributes"][MARK]["kind"])
+        kind = str(json.loads(root.read())["attributes"][MARK]["kind"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    grouped = kind == "table" and (Location.of(path) / "comparisons/row" / ROOT).exists()
+    return "release" if grouped else kind
+
+
+def latest(place: Location) -> Location:
+    """`place`; or, if a write was killed while it moved there, where that still lies whole."""
+    if (place / ROOT).exists() or not (note := place.sibling("pending")).exists():
+        return place
+    stage = place.sibling(f"{note.read().decode():.8}.partial")
+    return stage if (stage / ROOT).exists() else place
+
+
+def _move(stage: Location, target: Location) -> None:
+    if target.local and not target.exists():
+        Path(stage.path).rename(target.path)
+    elif not (target.local and exchange(stage.path, target.path)):
+        # It takes several steps, between which only the stage is whole.
+        note, earlier = target.sibling("pending"), latest(target)
+        note.write(stage.path.split(".")[-2].encode())
+        (_rename if target.local else _copy)(stage, target)
+        note.remove()
+        if earlier != target:
+            earlier.remove()
+    stage.remove()
 
 
 def _rename(stage: Location, target: Location) -> None:
@@ -145,10 +209,7 @@ def _copy(stage: Location, target: Location) -> None:
     goes first and comes back last."""
     (target / _UNFINISHED).write(b"")  # So that a later write may clear what a killed one left.
     (target / ROOT).remove()
-    if old := [(target / name).path for name in target.files() if name != _UNFINISHED]:
-        target.fs.rm(old)
-    names = stage.files()
-    for last in (False, True):
-        if group := [name for name in names if (name == ROOT) == last]:
-            stage.fs.copy([(stage / n).path for n in group], [(target / n).path for n in group])
+    target.remove_files(name for name in target.files() if name != _UNFINISHED)
+    stage.copy_files([name for name in stage.files() if name != ROOT], target)
+    stage.copy_files([ROOT], target)
     (target / _UNFINISHED).remove()

@@ -19,8 +19,8 @@ from numpy.testing import assert_allclose
 
 import dfactor
 from dfactor.cli import main
-from dfactor.forecast.locking import locked
 from dfactor.store import Location, write_dataset
+from dfactor.store.locking import locked
 from tests.cluster.fits import X
 from tests.cluster.processes import real_cluster, running, wait_for
 from tests.containers import stored
@@ -99,22 +99,21 @@ def test_from_s3_to_s3_through_workers_with_no_shared_disk(apart, caplog):
     assert SECRET not in caplog.text + "".join(result.output for result in results)
 
 
-def test_a_write_cut_short_on_s3_does_not_open_and_does_not_block(s3, monkeypatch):
+def test_a_write_cut_short_on_s3_still_loads_and_does_not_block(s3, monkeypatch):
     model, fs = dfactor.PCA(2).fit("s3://bucket/in.zarr"), Location.of("s3://bucket").fs
-    copy = fs.copy
+    copy = fs.cp_file
 
-    def all_but_the_root(sources, targets):
-        if targets == ["bucket/cut.zarr/zarr.json"]:
+    def all_but_the_root(source, target):
+        if target == "bucket/cut.zarr/zarr.json":
             raise OSError("The connection broke")
-        copy(sources, targets)
+        copy(source, target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(fs, "copy", all_but_the_root)
+        patch.setattr(fs, "cp_file", all_but_the_root)
         with pytest.raises(OSError, match="It is at s3://bucket/.cut.zarr") as failure:
             model.save("s3://bucket/cut.zarr")
     assert dfactor.load(str(failure.value).split()[-1]).n_components_ == 2
-    with pytest.raises(ValueError, match="never finished"):
-        dfactor.load("s3://bucket/cut.zarr")
+    assert dfactor.load("s3://bucket/cut.zarr").n_components_ == 2
     model.save("s3://bucket/cut.zarr")
     assert dfactor.load("s3://bucket/cut.zarr").n_components_ == 2
     with pytest.raises(FileExistsError, match="overlaps the input"):

@@ -51,21 +51,17 @@ def test_results_land_in_the_file_and_nothing_else_changes(tmp_path, pca, store)
 
 
 def test_a_full_disk_leaves_an_h5ad_as_it_was(tmp_path, pca, monkeypatch):
-    from dfactor.data.hdf5 import _HeldBack
-
     path = write(cells(), tmp_path, "h5ad")
     dfactor.write_back(dfactor.PCA(2).fit(path), path)
-    before, put = path.read_bytes(), _HeldBack._put
+    before = path.read_bytes()
 
-    def nearly_full(self, at, content):
-        if content and at + len(content) > len(before) + 1000:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        put(self, at, content)
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(_HeldBack, "_put", nearly_full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match="No space left.*unchanged"):
         dfactor.write_back(pca, path, overwrite=True)
-    assert path.read_bytes() == before
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_late_failure_puts_a_store_back(tmp_path, pca, monkeypatch):

@@ -15,10 +15,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 from dfactor import FlowForecaster
 from dfactor.cli import main
 from dfactor.forecast.job import Job
-from dfactor.forecast.locking import BusyError, locked
 from dfactor.forecast.running import run_job
 from dfactor.forecast.state import State
 from dfactor.store import Location
+from dfactor.store.locking import BusyError, locked
 from tests.forecast.city import city
 
 COUNTS, START = city(28, 3), 400

@@ -56,15 +56,13 @@ def test_held_out_error_against_a_loop():
     np.testing.assert_allclose([energy, sums[0], products[0, 0]], expected, rtol=1e-4)
 
 
-def test_land_is_left_out_but_any_other_gap_is_named():
+def test_land_is_left_out_and_many_gaps_are_named():
     x = np.pad(parts(300, 60, 4)[0], ((0, 9), (2, 0)), constant_values=np.nan)
     assert select_rank(x, range(2, 7), n_init=2).rank == 4
     sst = ocean()
-    for time in range(6):
-        holed = sst.copy()
-        holed[time, 4, 4] = np.nan
-        with pytest.raises(ValueError, match=f"scattered gaps.*2020-01-0{time + 1}"):
-            select_rank(holed, [1, 2], n_init=2, holdout=0.5)
+    sst[np.arange(60) % 4 > 0, 4, 4] = np.nan
+    with pytest.raises(ValueError, match="scattered gaps.*lat=50.0, lon=180.0"):
+        select_rank(sst, [1, 2], n_init=2)
 
 
 @pytest.mark.parametrize(("ranks", "advice"), [([2, 3], "higher"), ([6, 7], "lower")])

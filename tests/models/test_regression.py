@@ -1,6 +1,7 @@
 """NMFRegressor finds the minimum of each objective, and recovers what was planted."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -22,6 +23,7 @@ from tests.regression import coefficients, direct_loss, distance, noisy, planted
 TALL, WIDE = (300, 8, 15), (60, 6, 1100)
 shapes = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
 POISSON = {"loss": "kullback-leibler"}
+Published = partial(NMFRegressor, fit_intercept=False)
 kinds = pytest.mark.parametrize(
     "kind",
     [{}, {"objective": "joint"}, {"objective": "joint", "solver": "mu"}, POISSON],
@@ -37,7 +39,7 @@ def falls(model):
 @pytest.mark.parametrize("alpha", [0, 0.05])
 def test_at_full_rank_it_is_non_negative_least_squares(gaps, alpha):
     x, y = noisy(200, 4, 6, 2, gaps=gaps)
-    model = NMFRegressor(alpha=alpha, tol=1e-12, max_iter=5000).fit(x, y)
+    model = Published(alpha=alpha, tol=1e-12, max_iter=5000).fit(x, y)
     ridge, wanted = np.diag(np.sqrt(alpha) * np.linalg.norm(x, axis=0)), []
     for column, seen in zip(y.T, ~np.isnan(y.T), strict=True):
         stacked = np.vstack([x[seen], ridge]), np.r_[column[seen], np.zeros(4)]
@@ -67,7 +69,7 @@ def test_noise_may_dip_below_zero(shape, objective, solver):
     y = mean + np.random.default_rng(0).normal(size=mean.shape)
     y[:, 1] = -0.5
     with pytest.warns(UserWarning, match=f"y has {(y < 0).sum()} negative value"):
-        model = NMFRegressor(3, objective=objective, solver=solver).fit(x, y)
+        model = Published(3, objective=objective, solver=solver).fit(x, y)
     assert distance(model.predict(x)[:, 2:], mean[:, 2:]) < distance(y[:, 2:], mean[:, 2:]) / 2
     assert model.weights_.min() >= 0
     assert not model.components_[:, 1].any()
@@ -100,17 +102,17 @@ def test_hals_reaches_the_published_minimum(gaps):
 
     start = np.random.default_rng(0).random(58)
     best = scipy.optimize.minimize(loss, start, bounds=[(0, None)] * 58, options={"maxfun": 10**5})
-    model = NMFRegressor(2, objective="joint", tol=1e-8, **penalties).fit(x, y)
+    model = Published(2, objective="joint", tol=1e-8, **penalties).fit(x, y)
     assert model.loss_curve_[-1] == pytest.approx(best.fun, 1e-5)
 
 
 @shapes
 def test_gaps_too_many_for_gram_matrices_are_read_again(shape, monkeypatch):
     x, y = noisy(*shape, gaps=0.5)
-    exact = NMFRegressor(3).fit(x, y)
+    exact = Published(3).fit(x, y)
     monkeypatch.setattr(fitting, "_SMALL_CELLS", 0)
     x, y = np.hstack([x, np.zeros((len(x), 12))]), y
-    reread = NMFRegressor(3).fit(x, y)
+    reread = Published(3).fit(x, y)
     assert (exact.n_passes_, reread.n_passes_) == (2, reread.n_iter_ + 1)
     assert reread.loss_curve_[-1] == pytest.approx(exact.loss_curve_[-1], 3e-3)
     assert reread.loss_curve_[-1] == pytest.approx(direct_loss(x, y, coefficients(reread), 1e-3))
@@ -140,7 +142,7 @@ def test_the_right_loss_beats_least_squares(target, solver):
 def test_one_poisson_input_gives_the_ratio_of_totals():
     x = planted()[0][:, :1]
     y = np.random.default_rng(0).poisson(x * [1, 5, 0.1] + 0.3)
-    model = NMFRegressor(alpha=0, tol=1e-12, **POISSON).fit(x, y)
+    model = Published(alpha=0, tol=1e-12, **POISSON).fit(x, y)
     np.testing.assert_allclose(coefficients(model)[0], y.sum(axis=0) / x.sum(), rtol=1e-5)
 
 
@@ -165,10 +167,10 @@ def test_values_near_the_top_of_float32():
 @kinds
 def test_data_without_signal(kind):
     x, y = noisy(50)
-    assert not NMFRegressor(3, **kind).fit(x, 0 * y).predict(x).any()
-    assert not NMFRegressor(3, **kind).fit(0 * x, y).predict(x).any()
+    assert not Published(3, **kind).fit(x, 0 * y).predict(x).any()
+    assert not Published(3, **kind).fit(0 * x, y).predict(x).any()
     x[:, 2], y[:, 5], x[7] = 0, 0, 0
-    model = NMFRegressor(3, **kind).fit(x, y)
+    model = Published(3, **kind).fit(x, y)
     assert not model.weights_[2].any()
     assert not model.components_[:, 5].any()
     assert model.score(x, y) > 0.6
@@ -272,10 +274,10 @@ class TestPartialFit:
     def test_forgetting_weighs_old_batches_down(self):
         x, y = noisy(gaps=0.1)
         y[200:] *= 2
-        model = NMFRegressor(3, forgetting=0.25, tol=1e-10).fit(x[:100], y[:100])
+        model = Published(3, forgetting=0.25, tol=1e-10).fit(x[:100], y[:100])
         model.partial_fit(x[100:200], y[100:200]).partial_fit(x[200:], y[200:])
         roots = np.repeat([0.25, 0.5, 1], 100)[:, None]
-        wanted = NMFRegressor(3, tol=1e-10).fit(x * roots, y * roots)
+        wanted = Published(3, tol=1e-10).fit(x * roots, y * roots)
         assert distance(coefficients(model), coefficients(wanted)) < 1e-4
 
     def test_a_bad_batch_changes_nothing(self):

@@ -92,7 +92,7 @@ def test_a_failed_write_leaves_the_old_model(saved, monkeypatch):
     def fail(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("dfactor.store.archive._checksums", fail)
+    monkeypatch.setattr("dfactor.store.archive.checksums", fail)
     with pytest.raises(OSError, match="No space"):
         PCA(3).fit(X).save(saved, overwrite=True)
     monkeypatch.undo()

@@ -65,7 +65,7 @@ class Quadratic:
         for i, (whitener, volume) in enumerate(found):
             whiteners[i, spread.live, : len(whitener)] = common @ whitener
             offsets[i] += volume
-        volume = np.linalg.slogdet(common.T @ common)[1] / 2
+        volume = -np.log(spread.scale).sum() - np.log(spread.values).sum() / 2
         return cls(means, whiteners, offsets + volume)
 
     def __call__(self, x: Rows) -> Array:

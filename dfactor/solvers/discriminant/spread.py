@@ -1,13 +1,14 @@
 """The covariance within classes: shrunk, and whitened even where it is singular."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from dfactor.engine import one_blas_thread
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.classes import ClassMoments
+from dfactor.ops.rounding import real_squares
 from dfactor.ops.spectrum import inverse_factor
 
 Shrinkage: TypeAlias = float | Literal["auto"] | None
@@ -35,15 +36,16 @@ class Spread:
     Directions in which no sample differs from another are left out."""
 
     @classmethod
-    def of(cls, moments: ClassMoments, shrinkage: Shrinkage, eps: float) -> "Spread":
-        """`eps` is the rounding of the data's own values."""
+    def of(cls, moments: ClassMoments, shrinkage: Shrinkage, dtype: np.dtype[Any]) -> "Spread":
+        """`dtype` tells the rounding of the data's own values."""
+        eps = float(np.finfo(dtype).eps)
         shares = moments.counts / moments.counts.sum()
         mean = shares @ moments.means
         apart = (moments.means - mean) * np.sqrt(shares)[:, None]
         within = sum(own.diagonal() for own in moments.scatters) / moments.counts.sum()
         total = within + (apart**2).sum(axis=0)
-        live = np.flatnonzero(total > (8 * _EPS * mean) ** 2)
-        varies = (within > _ROUNDING * total + (8 * _EPS * mean) ** 2)[live]
+        live = np.flatnonzero(real_squares(total, mean, 1, dtype))
+        varies = (real_squares(within, mean, 1, dtype) > _ROUNDING * total)[live]
 
         counts = moments.counts.sum(keepdims=True) if moments.pooled else moments.counts
         covariances, amounts = [], np.zeros(len(counts))

@@ -95,6 +95,14 @@ class Lesson:
     """How many of the last origins size the intervals."""
 
 
+def require_room(data: Blocks, per_day: int, terms: tuple[int, ...], components: int) -> None:
+    """`terms` are the horizon, and the number of a location's own features."""
+    one = Places.new(1, per_day, np.zeros(terms, np.float32), components)
+    each, count = sum(own.nbytes for own in one.arrays) + 8 * 7 * per_day, data.shape[0]
+    remedy = "Shorten the horizon, fit the locations in groups"
+    data.require_whole(each * count, f"the state of {count} locations", remedy)
+
+
 def survey(data: Blocks, placement: Placement, seed: int) -> tuple[Sample, Array]:
     """One pass: a panel drawn in proportion to size, and how many locations report each step."""
     data.announce("factors of a panel, then each location", "2")

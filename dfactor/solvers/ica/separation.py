@@ -68,7 +68,8 @@ def separate(data: Blocks, problem: Problem) -> Separation:
             f"{len(axes)}, with {found.count} sample(s) and {data.shape[1]} feature(s). Ask for "
             "fewer, or use algorithm='reconstruction'"
         )
-    basis, non_negative = axes.T / spreads, problem.algorithm == "non-negative"
+    scale = found.scale[:, None]
+    basis, non_negative = axes.T / spreads / scale, problem.algorithm == "non-negative"
     offset = np.nan_to_num(found.mean) @ np.nan_to_num(basis) * non_negative
     sample, signals = whitened(data, found.mean, basis, offset, problem.seed)
 
@@ -90,11 +91,17 @@ def separate(data: Blocks, problem: Problem) -> Separation:
 
     # Unit variance with n - 1 degrees of freedom, like the scores of a whitened PCA.
     w = unit_rows(outcome.model) @ signals.correction * np.sqrt(1 - 1 / found.count)
-    mixing = axes.T * spreads @ np.linalg.pinv(w)
+    mixing = scale * axes.T * spreads @ np.linalg.pinv(w)
     variances = np.nansum(mixing**2, axis=0)
     order = np.argsort(-variances, kind="stable")
     flips = np.ones(k) if non_negative else signs(np.nan_to_num(mixing.T))
     w, mixing = (w * flips[:, None])[order], (mixing * flips)[:, order]
+    # Where the features were standardized, the axes hold all of the variance.
+    total = (
+        found.total
+        if _reduced(data, problem)
+        else np.nansum((scale * axes.T) ** 2 @ found.squares[real])
+    )
     return Separation(
         found.count,
         found.mean,
@@ -102,18 +109,23 @@ def separate(data: Blocks, problem: Problem) -> Separation:
         mixing,
         w @ offset,
         variances[order],
-        found.total / (found.count - 1),
+        total / (found.count - 1),
         len(outcome.losses),
         outcome.converged,
     )
 
 
 def _principal(data: Blocks, problem: Problem) -> pca.Components:
-    n, p = data.shape
-    if n < 2:
+    if data.shape[0] < 2:
         raise ValueError("ICA needs at least 2 samples to centre, but the data has 1 sample")
-    count = problem.components if (problem.components or p) < min(n, p) else None
-    return pca.complete(data, pca.Problem(count, seed=problem.seed), "Ask for fewer components")
+    count = problem.components if _reduced(data, problem) else None
+    # If no axis is dropped, scaling changes only what rounding can do to features in small units.
+    whitening = pca.Problem(count, standardize=count is None, seed=problem.seed)
+    return pca.complete(data, whitening, "Ask for fewer components")
+
+
+def _reduced(data: Blocks, problem: Problem) -> bool:
+    return (problem.components or data.shape[1]) < min(data.shape)
 
 
 def _solve(

@@ -2,6 +2,9 @@
 
 An iteration is one pass: each block solves its rows of W afresh and returns W'X and W'W. The
 driver updates H and takes the loss from the same sums. No W is kept between passes.
+
+A row with gaps is solved from its other cells, and then enters the sums with W H in its gaps. That
+bounds the loss from above, as in EM, and costs nothing where there is no gap.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from dfactor.ops import nnls
+from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array, Rows, divide, is_sparse, tiles
+from dfactor.ops.gaps import (
+    fill_gaps,
+    gap_grams,
+    gap_rows,
+    holed_rows,
+    locate_gaps,
+    sampled_product,
+)
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
@@ -21,6 +32,8 @@ from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 _W_SWEEPS = 10
 _MOST_W_SWEEPS = 200
 _H_SWEEPS = 10
+# A row with gaps starts further from its solution.
+_GAP_SWEEPS, _GAP_TOL = 5, 1e-6
 # Below this share of the data's energy, float32 sums cannot tell one loss from the next.
 _FLOAT32_LOSS = 1e-4
 
@@ -34,19 +47,51 @@ class Query:
     inverse: Array
     l1: float
     sweeps: int
+    damping: float
 
     @classmethod
     def of(cls, factor: Factor, objective: Objective, dtype: Any, sweeps: int) -> "Query":
         gram = objective.gram_for_w(factor)
         ht = np.ascontiguousarray(factor.h.T, dtype)
-        return cls(ht, gram, nnls.start_inverse(gram, dtype), objective.l1_w, sweeps)
+        return cls(
+            ht, gram, nnls.start_inverse(gram, dtype), objective.l1_w, sweeps, objective.damping
+        )
 
-    def solve(self, x: Rows, scale: Array | None = None) -> tuple[Array, Array]:
-        """W and X H', for rows that were multiplied by `scale`."""
-        rhs = cross = times(x, self.ht)
-        if self.l1:
-            rhs = cross - (self.l1 if scale is None else (self.l1 * scale).astype(x.dtype)[:, None])
-        return nnls.approximate(self.gram, rhs, self.sweeps, self.inverse), cross
+    def solve(
+        self, x: Rows, scale: Array | None = None, *, exact: bool = False
+    ) -> tuple[Array, Rows, Array, Array]:
+        """For rows that were multiplied by `scale`: W, X with W H in its gaps, X H', and the sum
+        of squares of what each row was filled with."""
+        cross, filled = times(x, self.ht), np.zeros(x.shape[0])
+        if not np.isnan(cross[:, 0].sum()):
+            return self._complete(self._rhs(cross, scale), exact), x, cross, filled
+        gaps = locate_gaps(x)
+        holed, own = holed_rows(gaps)
+        observed = fill_gaps(x, gaps, 0)
+        cross[holed] = times(observed if len(holed) == len(cross) else observed[holed], self.ht)
+        rhs = self._rhs(cross, scale)
+        w, lost = self._complete(rhs, exact), gap_grams(own, self.ht)
+        kept = grams.packed(self.gram) - lost * grams.packed(1 - self.damping * np.eye(w.shape[1]))
+        rhs, start = rhs[holed].astype(np.float64), w[holed]
+        if exact:
+            w[holed] = grams.solve_each(kept, rhs)
+        else:
+            w[holed] = grams.sweep_each(kept, rhs, start, _GAP_SWEEPS * self.sweeps, _GAP_TOL)
+        values = sampled_product(gaps, w, self.ht).astype(x.dtype)
+        cross[holed] += grams.times_each(lost, w[holed].astype(np.float64))
+        filled = np.bincount(gap_rows(gaps), values.astype(np.float64) ** 2, len(w))
+        return w, fill_gaps(x, gaps, values), cross, filled
+
+    def _rhs(self, cross: Array, scale: Array | None) -> Array:
+        if not self.l1:
+            return cross
+        l1 = self.l1 if scale is None else (self.l1 * scale).astype(cross.dtype)[:, None]
+        return np.asarray(cross - l1)
+
+    def _complete(self, rhs: Array, exact: bool) -> Array:
+        if exact:
+            return nnls.exact(self.gram, rhs)
+        return nnls.approximate(self.gram, rhs, self.sweeps, self.inverse)
 
     def sums(self, x: Rows, scale: Array | None = None, fits: list[Array] | None = None) -> Sums:
         """`fits` collects, for each row, how far W H lowers its squared error."""
@@ -55,13 +100,15 @@ class Query:
         for number, tile in enumerate(tiles(x, height)):
             tile = tile if is_sparse(tile) else tile.astype(self.ht.dtype, copy=False)
             own = None if scale is None else scale[number * height : (number + 1) * height]
-            w, cross = self.solve(tile, own)
+            w, tile, cross, filled = self.solve(tile, own)
             total = (np.ones(len(w)) if own is None else own).astype(w.dtype) @ w
             gram = (w.T @ w).astype(np.float64)
-            parts.append(Sums(transposed_times(tile, w).T, gram, total.astype(np.float64)))
+            products = transposed_times(tile, w).T
+            parts.append(Sums(products, gram, total.astype(np.float64), float(filled.sum())))
             parts = [reduce(add, parts)]
             if fits is not None:
-                fits.append(np.einsum("ij,ij->i", w, 2 * cross - w @ self.gram.astype(w.dtype)))
+                gain = np.einsum("ij,ij->i", w, 2 * cross - w @ self.gram.astype(w.dtype))
+                fits.append(gain - filled)
         return parts[0] if parts else Sums(np.zeros((k, p)), np.zeros((k, k)), np.zeros(k))
 
 

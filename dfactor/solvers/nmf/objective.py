@@ -40,9 +40,16 @@ class Sums:
     """W'W"""
     total: Array
     """The column sums of W."""
+    filled: float = 0.0
+    """The sum of squares of what the gaps of X were filled with."""
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.cross + other.cross, self.gram + other.gram, self.total + other.total)
+        return Sums(
+            self.cross + other.cross,
+            self.gram + other.gram,
+            self.total + other.total,
+            self.filled + other.filled,
+        )
 
     @property
     def lengths(self) -> Array:
@@ -59,6 +66,8 @@ class Objective:
     overlap: float = 0.0
     sizes: tuple[int, ...] = ()
     """If each row of H is an outer product, flattened: the length of each of its vectors."""
+    damping: float = 1e-10
+    """The share of what its gaps take from a row's Gram matrix that stays on the diagonal."""
 
     @property
     def penalised(self) -> bool:
@@ -90,7 +99,7 @@ class Objective:
 
     def squared_error(self, sums: Sums, h: Array) -> float:
         fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
-        return max(self.energy - float(fit), 0.0)
+        return max(self.energy + sums.filled - float(fit), 0.0)
 
     def penalty(self, sums: Sums, h: Array) -> float:
         loss = 0.0

@@ -1,15 +1,15 @@
-"""NMF of complete data under the Kullback-Leibler loss, by EM with momentum.
+"""NMF of data with few gaps or none under the Kullback-Leibler loss, by EM with momentum.
 
 With rows of H that sum to one, and R = X / (W H), both factors move at once (Hofmann, 1999):
 
     W <- W * (R H'),    H <- H * (W'R), normalised
 
 So an iteration reads each non-zero once, and cannot raise the loss. Both factors are then pushed
-further along their last step, in logarithms, until that would raise it.
+further along their last step, in logarithms, until that would raise it. In a gap, R is 1.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,7 +17,8 @@ import numpy as np
 
 from dfactor.engine import Block, Blocks, one_blas_thread
 from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
-from dfactor.ops.products import times
+from dfactor.ops.gaps import fill_gaps, locate_gaps, roughly_filled
+from dfactor.ops.products import times, transposed_times
 from dfactor.ops.ratios import ratio_products
 from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Stop, iterate, pushed
@@ -32,12 +33,14 @@ Pass: TypeAlias = Callable[..., tuple[Any, Any]]
 _SAMPLE_ROWS = 3000
 _ROWS_PER_COMPONENT = 100
 _SQUARED_START = Stop(1e-3, 20)
+_BLURRING = 0.005
 _ON_SAMPLE = Stop(1e-3, 60, patience=3)
 _SAMPLE_PAYS = 5
 # Columns scaled by their mean to the power -1/2 have equal noise, but rare ones then mislead.
 _EVEN = 0.25
 # Of the row's total for W. Their product is far from the subnormal numbers, which are slow.
 _FLOOR = 1e-10
+_FAINT, _LOWEST = 1e-3, 1e-22
 # Below this share of the data's total, float32 cannot tell one loss from the next.
 _FLOAT32_LOSS = 1e-4
 
@@ -54,19 +57,30 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
     k = problem.components
     squared.require_room(data, problem)
     wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
+    data.require_state(3 * k * data.dtype.itemsize * problem.restarts)
     data.announce("EM with momentum", "1, then one an iteration: mostly 20 to 60")
     survey, sample = squared.surveyed(data, wanted, k, problem.seed)
-    columns = int(survey.present.sum())
+    squared.require_few_gaps(survey, problem)
+    columns, holed = int(survey.present.sum()), bool(survey.scattered)
     unit = squared.working_unit(survey.energy / survey.rows / columns)
-    data = survey.cleaned(data)
+    data, sample = squared.cleaned(data, sample, survey, survey.present)
     if unit != 1:
         data, sample = squared.in_unit(data, sample, unit)
 
     with one_blas_thread():
-        starts = _starts(sample, problem, refine=survey.rows > _SAMPLE_PAYS * sample.size)
-        total = float(sample.x.sum(axis=1) @ sample.weights)
+        starts = _starts(sample, problem, holed, refine=survey.rows > _SAMPLE_PAYS * sample.size)
+        if survey.share > _BLURRING and isinstance(problem.init, str):
+            # A rare group of rows no longer shows among the singular vectors: search for it.
+            search = replace(problem, restarts=1, tol=_ON_SAMPLE.tol, as_start=True)
+            ht = _normalised(squared.solve(data, search).factor.h.T)
+            starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
+        total = float(
+            (roughly_filled(sample.x) if holed else sample.x).sum(axis=1) @ sample.weights
+        )
         stop = Stop(problem.tol, problem.max_iter, noise=1e-12 * total, patience=3)
-        steps = _descend(partial(data.update, "poisson", _step), starts, data.dtype)
+        steps = _descend(
+            partial(data.update, "poisson", partial(_step, holed=holed)), starts, data.dtype
+        )
         outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
     point, leader = outcome.model
     if data.transposed:
@@ -88,13 +102,15 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
         float(np.sqrt(2 * losses[-1])),
         outcome.converged,
         columns if data.transposed else survey.rows,
+        holed,
     )
 
 
-def _starts(sample: Sample, problem: squared.Problem, refine: bool) -> list[Array]:
+def _starts(sample: Sample, problem: squared.Problem, holed: bool, refine: bool) -> list[Array]:
     """Each H' comes from the squared loss, after evening out the Poisson noise of the sample."""
     x = scale_rows(sample.x, sample.weights)
-    by_row, by_column = (np.asarray(x.sum(axis=axis, dtype=np.float64)) for axis in (1, 0))
+    filled = roughly_filled(x) if holed else x
+    by_row, by_column = (np.asarray(filled.sum(axis=axis, dtype=np.float64)) for axis in (1, 0))
     profile = (by_column / by_column.sum() + 0.01 / len(by_column))[:, None]
     if not isinstance(problem.init, str):
         return [_normalised(_normalised(np.nan_to_num(problem.init).T) + 1e-3 * profile)]
@@ -106,7 +122,7 @@ def _starts(sample: Sample, problem: squared.Problem, refine: bool) -> list[Arra
         # A zero would stay zero for ever.
         starts.append(_normalised(_normalised(h.T * profile**_EVEN) + 0.1 * profile))
     if refine:
-        one_pass = partial(_step, Block(0, (x,)))
+        one_pass = partial(_step, Block(0, (x,)), holed=holed)
         found = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
         starts = [_normalised(own.model[0].ht + 0.02 * profile) for own in found]
     return starts
@@ -122,7 +138,7 @@ def _descend(
     while True:
         momenta = np.maximum(streaks - 1, 0) / (streaks + 2)
         trials = [
-            _normalised(pushed(*own, _FLOOR)) for own in zip(now, before, momenta, strict=True)
+            _normalised(pushed(*own, _LOWEST)) for own in zip(now, before, momenta, strict=True)
         ]
         queries = zip(trials, momenta.tolist(), rejected.tolist(), strict=True)
         state, (total, found) = one_pass(state, [(ht.astype(dtype), *own) for ht, *own in queries])
@@ -140,9 +156,14 @@ def _descend(
 
 
 def _step(
-    block: Block, state: list[Held] | None, queries: list[tuple[Array, float, bool]]
+    block: Block,
+    state: list[Held] | None,
+    queries: list[tuple[Array, float, bool]],
+    holed: bool = False,
 ) -> tuple[list[Held], Any]:
-    x, updated, found = block.x, [], []
+    x, gaps, updated, found = block.x, None, [], []
+    if holed:
+        x = fill_gaps(x, gaps := locate_gaps(x), 0)
     for number, (ht, momentum, rejected) in enumerate(queries):
         if state is None:
             now = _first_scores(x, ht)
@@ -155,6 +176,10 @@ def _step(
         w = np.maximum(pushed(now, state[number][2], momentum, floor) if state else now, floor)
         w *= np.maximum(sizes, floor) / (w @ ones)[:, None]
         by_row, by_column, entropy = ratio_products(x, w, ht)
+        if gaps is not None and gaps.nnz:
+            counted = by_row.any(axis=1, keepdims=True)  # Any other would shrink without end.
+            by_row = by_row + times(gaps, ht) * counted
+            by_column = by_column + transposed_times(gaps, w)
         updated.append((w, w * by_row, now))
         totals, total = w.sum(axis=0, dtype=np.float64), updated[-1][1].sum(dtype=np.float64)
         squares = np.einsum("ij,ij->j", w, w).astype(np.float64)
@@ -175,5 +200,7 @@ def _long_factor(block: Block, state: list[Held], leader: int) -> list[Any]:
 
 
 def _normalised(ht: Array) -> Array:
-    ht = np.maximum(divide(ht, ht.sum(axis=0)), _FLOOR)
+    ht = divide(ht, ht.sum(axis=0))
+    # A feature in small units, or of little weight, must not be lifted to the floor of the rest.
+    ht = np.maximum(ht, np.clip(_FAINT * ht.max(axis=1, keepdims=True), _LOWEST, _FLOOR))
     return np.asarray(ht / ht.sum(axis=0))

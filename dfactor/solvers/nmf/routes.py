@@ -1,6 +1,6 @@
-"""Which solver fits a matrix. Complete data has a fast one for each of the two common losses.
+"""Which solver fits a matrix. With few gaps or none, the two common losses each have a fast one.
 
-Only the first pass can tell that there are gaps, so the fast solver always starts, and hands over.
+Only the first pass can count the gaps, so the fast solver always starts, and hands over.
 """
 
 from contextlib import suppress
@@ -14,7 +14,7 @@ from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence
 from dfactor.solvers import weighted
-from dfactor.solvers.nmf import poisson, squared
+from dfactor.solvers.nmf import poisson, squared, starts
 from dfactor.solvers.nmf.objective import Factor
 from dfactor.solvers.screening import GapError
 
@@ -28,6 +28,8 @@ class Request:
     cell_weights: bool = False
     """Whether they, or a table's sums of them, ride with the blocks."""
     start_rides: bool = False
+    units: Array | None = None
+    """If the features' weights are there to even out their units: what each is measured in."""
 
     @property
     def may_be_complete(self) -> bool:
@@ -54,6 +56,13 @@ class Found:
     ridge: float = 0.0
     gaps: bool = False
 
+    def gap_weight(self, feature_weights: Array | None) -> float:
+        """The variance of the noise over that of the predictions: the weight with which a
+        feature's mean says what its gap holds."""
+        squares = np.nansum(self.h**2 * (1 if feature_weights is None else feature_weights), axis=1)
+        explained = squares @ np.maximum(self.lengths**2 - self.totals**2 / self.samples, 0)
+        return min(float(divide(self.error**2, explained)), 1.0)
+
 
 def solve(data: Blocks, request: Request) -> Found:
     problem, divergence = request.problem, request.divergence
@@ -64,12 +73,20 @@ def solve(data: Blocks, request: Request) -> Found:
         plain = not penalised and problem.solver != "mu"
         if request.may_be_complete and divergence == KULLBACK_LEIBLER and plain:
             return _complete(data, request, power=1.0)
+    units = np.ones(1)
+    if request.units is not None and (beta := getattr(divergence, "beta", 0)) > 0:
+        # The ridge pulls every feature towards one constant, so they must share a unit.
+        units, weights = request.units, request.layout.feature_weights
+        data = data.through(partial(_scaled, scales=1 / units))
+        request = replace(
+            request, layout=replace(request.layout, feature_weights=weights * units**beta)
+        )
     found = solve_weighted(data, request)
     tensor, samples = found.tensor, int(data.transposed)
     h = found.factors()[0] if data.transposed else found.others()[0]
     size, terms = found.point.sizes[samples], found.terms(samples)
     return Found(
-        h.T,
+        h.T * units,
         *(size.lengths, size.total, terms.linear, np.diag(terms.quadratic)),
         *(found.losses, float(np.sqrt(2 * found.point.misfit)), found.converged),
         tensor.shape[samples],
@@ -79,7 +96,7 @@ def solve(data: Blocks, request: Request) -> Found:
 
 
 def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
-    """The general solver. The ridge is tuned only if there are gaps for the model to predict."""
+    """The general solver. The ridge is tuned only if there are enough gaps to overfit around."""
     problem, layout, order = request.problem, request.layout, -1 if data.transposed else 1
     by_row = request.cell_weights or (data.transposed and layout.feature_weights is not None)
     layout = replace(
@@ -89,19 +106,23 @@ def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
         ceiling=np.inf if problem.solver == "mu" else request.divergence.ceiling,
         trailing=int(request.start_rides),
     )
+    weighted.require_room(data, layout, request.divergence, problem.components, problem.solver)
     data.announce("weighted cells", "1, then one an iteration for each mode but the first")
     tensor = weighted.Tensor.of(data, layout, request.divergence)
     l1 = () if problem.sizes else (problem.l1_w, problem.l1_h)[::order]
+    given = not isinstance(problem.init, str)
+    few = tensor.few_gaps(problem.components)
     general = weighted.Problem(
         problem.components,
         solver="mu" if problem.solver == "mu" else "auto",
-        ridge=0.0 if request.ridge == "auto" and not tensor.gaps else request.ridge,
+        ridge=0.0 if request.ridge == "auto" and few else request.ridge,
         penalty=weighted.Penalty(l1, problem.l2, problem.overlap, int(not data.transposed)),
         tol=problem.tol,
         max_iter=problem.max_iter,
         restarts=problem.restarts,
         seed=problem.seed,
-        start=None if isinstance(problem.init, str) else (np.nan_to_num(problem.init).T,),
+        start=(np.nan_to_num(problem.init).T,) if given else None,
+        guess=None if given else partial(starts.guess, problem),
     )
     return weighted.solve(tensor, general)
 
@@ -117,10 +138,11 @@ def _complete(data: Blocks, request: Request, power: float) -> Found:
     found = (poisson if power == 1 else squared).solve(data, problem)
     factor = Factor(np.nan_to_num(found.factor.h), found.factor.lengths)
     return Found(
-        divide(found.factor.h, scales),
+        found.factor.h / np.where(scales > 0, scales, np.nan),
         *(factor.lengths, found.totals),
         *(np.full(len(factor.h), found.objective.l1_w), found.objective.ridge_for_w(factor)),
         *(found.losses, found.error, found.converged, found.samples),
+        gaps=found.gaps,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from dfactor.engine import spread
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, Rows, dense, divide, is_sparse, row_range, scale_rows
-from dfactor.ops.cells import row_energy
+from dfactor.ops.cells import observed_energy
+from dfactor.ops.gaps import roughly_filled
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.spectrum import top_eigen
 from dfactor.solvers.loop import Outcome, Stop, iterate
@@ -25,6 +26,8 @@ _MOST_SLABS = 8
 _CANDIDATES = 8
 _GENTLE_OVERLAP = 0.03
 _TRIAL_ITERATIONS = 12
+_HOLED = 0.005
+_SETTLE = Stop(1e-3, 30, patience=2)
 
 
 class SampleProblem:
@@ -37,13 +40,22 @@ class SampleProblem:
         stored = np.count_nonzero(x.data if is_sparse(x) else x)
         thin = stored < _SPARSE_BELOW * x.shape[0] * x.shape[1] and stored > _SLAB_CELLS / 8
         self.x = sp.csr_array(x) if thin else dense(x)
-        self.energy = row_energy(self.x)[0]
+        self.energy = observed_energy(self.x)
         self.objective = replace(objective, energy=float(self.energy.sum()))
         # The cuts depend on the data alone, so that the thread count cannot change the rounding.
         cells = stored * 6 if thin else self.x.size
         count = min(2 ** int(np.log2(max(cells / _SLAB_CELLS, 1))), _MOST_SLABS)
         edges = [x.shape[0] * i // count for i in range(count + 1)]
         self._slabs = list(map(slice, edges, edges[1:]))
+
+    @cached_property
+    def holed(self) -> bool:
+        return bool(np.isnan(self.x.sum()))
+
+    @cached_property
+    def filled(self) -> Rows:
+        """With a guess in each gap, for the starts."""
+        return roughly_filled(self.x) if self.holed else self.x
 
     def evaluate(self, queries: list[Query]) -> list[Sums]:
         def work(rows: slice) -> list[Sums]:
@@ -93,15 +105,18 @@ class SampleProblem:
         """`factor` with its least useful component replaced by the best new one, if that would
         gain at least the share `least` of what the old one is worth."""
         query = Query.of(factor, self.objective, dtype, 20)
-        w, cross = query.solve(self.x, self.scale)
-        residual = self.energy - np.einsum("ij,ij->i", w, 2 * cross - w @ query.gram)
+        w, x, cross, filled = query.solve(self.x, self.scale)
+        residual = self.energy + filled - np.einsum("ij,ij->i", w, 2 * cross - w @ query.gram)
         worst = np.argsort(-residual, kind="stable")[:_CANDIDATES]
-        h = np.maximum(dense(self.x[worst]) - w[worst] @ factor.h, 0)
+        if self.holed:  # Less of a rare row is seen, and common rows of more weight outrank it.
+            alone = np.argsort(-divide(residual, self.scale**2), kind="stable")[:_CANDIDATES]
+            worst = np.append(worst, alone)
+        h = np.maximum(dense(x[worst]) - w[worst] @ factor.h, 0)
         for _ in range(3):  # Rank-one fits to the residual, which is never formed.
             h = Factor.of(outer.nearest(h, self.objective.sizes)).h
-            v = times(self.x, h.T.astype(dtype)) - w @ (factor.h @ h.T).astype(dtype)
+            v = times(x, h.T.astype(dtype)) - w @ (factor.h @ h.T).astype(dtype)
             v = np.maximum(v - self.objective.l1_w * self.scale[:, None], 0).astype(dtype)
-            h = np.maximum(transposed_times(self.x, v).T - (v.T @ w) @ factor.h, 0)
+            h = np.maximum(transposed_times(x, v).T - (v.T @ w) @ factor.h, 0)
         h = outer.nearest(h, self.objective.sizes)
         gains = divide((h**2).sum(axis=1), (v.astype(np.float64) ** 2).sum(axis=0))
         # Without a component, the others make up all that lies in their span, of H or of W.
@@ -109,10 +124,17 @@ class SampleProblem:
         worth = np.minimum(
             np.diag(gram) / np.diag(query.inverse), 1 / np.diag(nnls.start_inverse(gram, dtype))
         )
+        # A spare component fills gaps that then seem to need it, so only a trial can tell.
+        on_trial = filled.sum() > _HOLED * self.objective.energy
+        least = 0 if on_trial else least
         best, weakest = gains.argmax(), worth.argmin()
         if gains[best] <= max(least * worth[weakest], 1e-12 * self.objective.energy):
             return None
         rows, lengths = factor.h.copy(), factor.lengths.copy()
+        if on_trial and len(rows) > 1:  # Or the new one would be drawn in to do the old one's work.
+            rest = np.arange(len(rows)) != weakest
+            settled = iterate(self.steps(Factor(rows[rest], lengths[rest])), _SETTLE).model.best
+            rows[rest], lengths[rest] = settled.h, settled.lengths
         rows[weakest], lengths[weakest] = Factor.of(h).h[best], np.sqrt(gains[best])
         return Factor(rows, lengths)
 
@@ -124,7 +146,7 @@ class SampleProblem:
 
     def svd_start(self, k: int, rng: np.random.Generator) -> Factor:
         """The larger signed half of each singular vector (Boutsidis and Gallopoulos, 2008)."""
-        x, dtype = self.x, self.x.dtype
+        x, dtype = self.filled, self.x.dtype
         v = rng.standard_normal((x.shape[1], min(k + 10, *x.shape)))
         for _ in range(3):
             u = _whitened(times(x, v.astype(dtype)))
@@ -145,7 +167,7 @@ class SampleProblem:
     def random_start(self, k: int, rng: np.random.Generator) -> Factor:
         """Rows drawn by their energy, blurred so that no two are alike."""
         chosen = np.argsort(rng.exponential(size=len(self.energy)) / self.energy)
-        h = Factor.of(dense(self.x[np.resize(chosen, k)]).astype(np.float64)).h
+        h = Factor.of(dense(self.filled[np.resize(chosen, k)]).astype(np.float64)).h
         return Factor.of(h + h.mean(axis=0) * rng.random(h.shape))
 
 

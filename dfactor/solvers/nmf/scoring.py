@@ -11,7 +11,7 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.projection import Gaps, Projection, scores
-from dfactor.solvers.weighted.scores import RowProblem, best_rows
+from dfactor.solvers.weighted.scores import RowProblem, best_rows, with_gap_prior
 
 # A Gram matrix that is found by subtraction holds rounding where it should be zero.
 _DAMPING = 1e-10
@@ -34,7 +34,7 @@ def projection(problem: RowProblem) -> Projection:
     design = outer.flattened([factor.T.astype(np.float64) for factor in problem.others]).T * roots
     gram = np.nan_to_num(design).T @ np.nan_to_num(design) + terms.quadratic
     finish = partial(_complete, gram=gram, linear=terms.linear)
-    gaps = Gaps(design, partial(_holed, gram=gram, linear=terms.linear))
+    gaps = Gaps(design, partial(_holed, gram=gram, linear=terms.linear, prior=problem.gap_prior))
     return Projection(design * roots, finish=finish, non_negative=True, gaps=gaps)
 
 
@@ -42,6 +42,9 @@ def _complete(cross: Array, gram: Array, linear: Array) -> Array:
     return nnls.exact(gram, cross - linear)
 
 
-def _holed(cross: Array, lost: Array, gram: Array, linear: Array) -> Array:
+def _holed(
+    cross: Array, lost: Array, gram: Array, linear: Array, prior: tuple[float, Array] | None
+) -> Array:
     whole = grams.packed(gram + _DAMPING * np.diag(np.diag(gram)))
-    return grams.solve_each(whole - lost, cross - linear)
+    system = whole - lost, cross - linear
+    return grams.solve_each(*(with_gap_prior(*system, lost, *prior) if prior else system))

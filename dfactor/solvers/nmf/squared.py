@@ -1,4 +1,4 @@
-"""NMF of complete data under the squared loss, from the first pass to the last.
+"""NMF of data with few gaps or none under the squared loss, from the first pass to the last.
 
 The first pass checks the data and draws a sample. The default solver converges on that, and a
 few passes over all the data finish the job.
@@ -11,17 +11,16 @@ from typing import Any, Literal
 import numpy as np
 
 from dfactor.engine import Block, Blocks, one_blas_thread
-from dfactor.ops import nnls
-from dfactor.ops.arrays import Array, join
-from dfactor.ops.cells import row_energy
-from dfactor.ops.products import times
+from dfactor.ops.arrays import Array, join, tiles
+from dfactor.ops.cells import observed_energy
+from dfactor.ops.products import tile_height
 from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.nmf.hals import Descent, Query, descend
 from dfactor.solvers.nmf.multiplicative import multiplicative
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.screening import GapError, Survey, screen
+from dfactor.solvers.screening import GapError, Survey, are_few, clean, screen
 
 _SAMPLE_ROWS = 4000
 _ROWS_PER_COMPONENT = 100
@@ -29,6 +28,7 @@ _SAMPLE_CELLS = 2**20
 _SLICES_PER_COMPONENT = 10
 SAMPLE_ITERATIONS = 500
 _MISFIT_ROWS = 500
+_START_DAMPING = 0.01
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Problem:
     overlap: float = 0.0
     sizes: tuple[int, ...] = ()
     """For a tensor, of the modes that the columns flatten."""
+    as_start: bool = False
+    """Take any number of gaps, and return the factor of the blocks' columns as it is."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Solution:
     error: float
     converged: bool
     samples: int
+    gaps: bool = False
+    long: Array | None = None
+    """For a tensor: W, with NaN in the rows that were left out."""
 
 
 def solve(data: Blocks, problem: Problem) -> Solution:
@@ -73,12 +78,13 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     wanted = None
     if problem.sizes:  # Each slice says much more about factors that are so short.
         wanted = int(np.clip(_SAMPLE_CELLS // p, _SLICES_PER_COMPONENT * k, _SAMPLE_ROWS))
+    if problem.solver == "mu":
+        data.require_state(k * data.dtype.itemsize * problem.restarts)
     passes = "1, then one an iteration" if problem.solver == "mu" else "1, then mostly 3 to 10"
-    data.announce(problem.solver, f"{passes}; more if the first finds gaps")
+    data.announce(problem.solver, f"{passes}; more if the first finds many gaps")
     survey, sample = surveyed(data, wanted, k, problem.seed)
-    if problem.sizes and not survey.present.all():
-        raise GapError("A tensor has gaps", 0, int(survey.present.argmin()))
-
+    if not problem.as_start:
+        require_few_gaps(survey, problem)
     rows, columns = survey.rows, int(survey.present.sum())
     unit = working_unit(survey.energy / rows / columns)
     energy = survey.energy / unit**2
@@ -86,7 +92,11 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     objective = Objective(
         energy, float(l1_w), float(l1_h), problem.l2, problem.overlap, problem.sizes
     )
-    data = survey.cleaned(data)
+    if problem.as_start:
+        objective = replace(objective, damping=_START_DAMPING * survey.share + objective.damping)
+    # In a tensor, a column without values is gaps like any others: its factors are shared.
+    present = survey.present | bool(problem.sizes)
+    data, sample = cleaned(data, sample, survey, present)
     if unit != 1:
         data, sample = in_unit(data, sample, unit)
 
@@ -94,11 +104,16 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     with one_blas_thread():
         outcome = _descend(data, sample, problem, objective, stop, unit)
     factor, totals = outcome.model.best, outcome.model.totals
-    if data.transposed:
+    long = (
+        _long_rows(data, factor, objective) * unit
+        if problem.sizes and not problem.as_start
+        else None
+    )
+    if data.transposed and not problem.as_start:
         factor, totals = _long_factor(data, factor, objective)
         objective = replace(objective, l1_w=objective.l1_h, l1_h=objective.l1_w)
     else:
-        factor = replace(factor, h=np.where(survey.present, factor.h, np.nan))
+        factor = replace(factor, h=np.where(present, factor.h, np.nan))
     return Solution(
         replace(factor, lengths=factor.lengths * unit),
         totals * unit,
@@ -107,6 +122,8 @@ def solve(data: Blocks, problem: Problem) -> Solution:
         float(np.sqrt(outcome.model.error) * unit),
         outcome.converged,
         columns if data.transposed else rows,
+        bool(survey.scattered or (present != survey.present).any()),
+        long,
     )
 
 
@@ -120,12 +137,31 @@ def require_room(data: Blocks, problem: Problem) -> None:
 
 
 def surveyed(data: Blocks, rows: int | None, k: int, seed: int) -> tuple[Survey, Sample]:
-    """The first pass: refuse what is not complete and non-negative, and draw about `rows` rows."""
+    """The first pass: refuse what is negative, and draw about `rows` rows, with their gaps."""
     survey, sample = data.reduce("sample", _first_pass, _sample_size(data, k, rows), seed)
-    survey.require_complete(data.run.method)
+    survey.require_values()
     if not survey.energy:
         raise ValueError("Every value of the data is zero, so it has no components")
     return survey, sample
+
+
+def require_few_gaps(survey: Survey, problem: Problem) -> None:
+    few = survey.few_gaps(problem.components) and not (problem.solver == "mu" and survey.scattered)
+    if problem.sizes and survey.gaps is not None:
+        by_cell, axes = survey.gaps.reshape(problem.sizes) / survey.rows, range(len(problem.sizes))
+        slices = [by_cell.mean(tuple(a for a in axes if a != axis)).max() for axis in axes]
+        worst = max(*slices, survey.most_gaps / survey.width)
+        few = are_few(by_cell.mean(), worst, problem.components, survey.width)
+    if not few:
+        raise GapError("The data has too many gaps for this solver", 0, 0)
+
+
+def cleaned(data: Blocks, sample: Sample, survey: Survey, present: Array) -> tuple[Blocks, Sample]:
+    """Without the empty rows, and with zeros in the columns that are not `present`."""
+    if present.all() and not survey.empty_rows:
+        return data, sample
+    step = partial(clean, present=present, drop=survey.empty_rows > 0)
+    return data.through(step), replace(sample, x=step(Block(0, (sample.x,))).x)
 
 
 def in_unit(data: Blocks, sample: Sample, unit: float) -> tuple[Blocks, Sample]:
@@ -202,7 +238,13 @@ class _FullData:
         swapped = both.swap(first.best, first.dtype, least=1.0)
         if swapped is None:
             return False
-        found = both.search(swapped, Stop(1e-4, SAMPLE_ITERATIONS, patience=3)).model
+        stop = Stop(1e-4, SAMPLE_ITERATIONS, patience=3)
+        found = both.search(swapped, stop).model
+        if (
+            both.holed
+            and found.loss > (1 - 10 * stop.tol) * iterate(both.steps(first.best), stop).losses[-1]
+        ):
+            return False
         self._descents.append(Descent(found.best, first.objective, found.dtype))
         return True
 
@@ -218,8 +260,9 @@ def _sample_size(data: Blocks, k: int, wanted: int | None = None) -> int:
 
 def _first_pass(block: Block, size: int, seed: int) -> tuple[Survey, Sample]:
     screened = screen(block, non_negative=True)
-    kept = screened.block
-    return screened.survey, Sample.draw(kept.x, kept.index, screened.energy, size, seed)
+    mass = np.zeros(block.x.shape[0])  # A row of no mass is never drawn.
+    mass[np.searchsorted(block.index, screened.block.index)] = screened.energy
+    return screened.survey, Sample.draw(block.x, block.index, mass, size, seed)
 
 
 def _rescaled(block: Block, unit: float) -> Block:
@@ -235,7 +278,7 @@ def _sums_and_misfits(
 ) -> tuple[tuple[Sums, ...], Sample]:
     fits: list[Array] = [np.zeros(0)]
     first = queries[0].sums(block.x, fits=fits)
-    misfit = np.maximum(row_energy(block.x)[0] - np.concatenate(fits), 0)
+    misfit = np.maximum(observed_energy(block.x) - np.concatenate(fits), 0)
     return (first, *block_sums(block, queries[1:])), Sample.draw(
         block.x, block.index, misfit, size, seed + 1
     )
@@ -243,12 +286,12 @@ def _sums_and_misfits(
 
 def _long_factor(data: Blocks, factor: Factor, objective: Objective) -> tuple[Factor, Array]:
     """On the transpose, the components are the long factor: one more pass solves for them."""
-    w = long_rows(data, factor, objective)
+    w = _long_rows(data, factor, objective)
     lengths = np.sqrt(np.nansum(w**2, axis=0))
     return Factor(w.T / np.where(lengths, lengths, 1)[:, None], lengths), factor.h.sum(1) * lengths
 
 
-def long_rows(data: Blocks, factor: Factor, objective: Objective) -> Array:
+def _long_rows(data: Blocks, factor: Factor, objective: Objective) -> Array:
     """One pass: the best W for this H, with NaN in the rows that were left out."""
     query = Query.of(factor, objective, data.dtype, 0)
     found = data.collect("long factor", _exact_rows, query, last=True)
@@ -258,6 +301,6 @@ def long_rows(data: Blocks, factor: Factor, objective: Objective) -> Array:
 
 
 def _exact_rows(block: Block, query: Query) -> Array:
-    cross = times(block.x, query.ht)
-    held = ~np.isnan(cross[:, 0])
-    return np.column_stack([block.index[held], nnls.exact(query.gram, cross[held] - query.l1)])
+    height, found = tile_height(block.x), [np.zeros((0, len(query.gram)))]
+    found += [query.solve(tile, exact=True)[0] for tile in tiles(block.x, height)]
+    return np.column_stack([block.index, np.concatenate(found)])

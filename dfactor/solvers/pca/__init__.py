@@ -2,7 +2,8 @@
 
 from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.dual import dual
-from dfactor.solvers.pca.gappy import expected_scores, gappy, signal_share
+from dfactor.solvers.pca.em import expected_scores, signal_share
+from dfactor.solvers.pca.gappy import gappy
 from dfactor.solvers.pca.primal import complete, covariance, from_moments, moments_of, randomized
 from dfactor.solvers.pca.problem import Components, Problem
 

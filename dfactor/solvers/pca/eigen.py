@@ -4,13 +4,14 @@ Squaring the data squares its condition number. So each route knows its own roun
 takes further passes only when a wanted value is too close to it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, is_sparse, tiles
+from dfactor.ops.arrays import Array, divide, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.ops.spectrum import graded_eigen, top_eigen
 from dfactor.solvers.pca.krylov import block_krylov, block_width, leading_eigen
@@ -48,10 +49,20 @@ class Scatter:
     """At most."""
     samples: int
     removed: Array | None = None
+    faint: Array | None = None
+    """Which live columns have so little weight that an axis's error would swamp their loadings."""
+    centred: bool = False
+    """Whether `centre` is the mean, to within the rounding of its sums."""
 
     @cached_property
     def live(self) -> Array:
         return np.flatnonzero(self.factor)
+
+    @property
+    def rounding(self) -> float:
+        """Of a product in float64, or of the data's values if its columns are the features."""
+        own = 0 if self.data.transposed else np.finfo(self.data.dtype).eps
+        return max(float(own), 30 * _EPS)
 
     def restrict(self, vectors: Array) -> Array:
         """Rows over the live columns, with nothing along `removed`."""
@@ -67,13 +78,22 @@ class Scatter:
         thin[self.live] = (self.restrict(vectors) * (self.factor[self.live] / unit)).T
         products, sums, gram = self.data.reduce("krylov", sandwich, thin, self.centre @ thin)
         image = (products.T - np.outer(sums, self.centre)) * (self.factor * unit)
+        if self.centred:  # The error of the mean would pass for variance where there is none.
+            gram = gram - np.outer(sums, sums / self.samples)
         return self.restrict(image[:, self.live]), gram * unit**2
+
+    def with_faint_loadings(self, found: Eigen, apply: Callable[[Array], Array]) -> Eigen:
+        """Taken again from v = v Z'Z / value, whose error is in proportion to each column."""
+        if self.faint is None or not self.faint.any() or not len(found.values):
+            return found
+        again = divide(apply(found.vectors), found.values[:, None])
+        return replace(found, vectors=np.where(self.faint, again, found.vectors))
 
     def finish(self, found: Eigen, problem: Problem, size: int) -> Eigen:
         """The wanted pairs over all columns, with zeros for what rounding alone could explain."""
-        found = found.first(self.rank)
-        noise = np.finfo(self.data.dtype).eps ** 2 * (found.vectors**2 @ self.energy[self.live])
-        real = found.values > np.maximum(noise, (30 * _EPS) ** 2 * self.energy.sum())
+        found = replace(found, vectors=self.restrict(found.vectors)).first(self.rank)
+        noise = self.rounding**2 * (found.vectors**2 @ self.energy[self.live])
+        real = found.values > np.maximum(noise, (30 * _EPS) ** 2 * self.total)
         count = min(int(real.sum()), size)
         values, vectors = np.zeros(size), np.zeros((size, len(self.factor)))
         values[:count] = found.values[real][:count]
@@ -108,13 +128,17 @@ def by_matrix(scatter: Scatter, products: Array, problem: Problem, eps: float | 
         return found
     floor = 4 * (eps or _EPS) * (found.vectors**2 @ diagonal) + 10 * _EPS * found.values[0]
     if eps is None:
-        return replace(found, values=np.where(found.values > floor, found.values, 0))
+        if not (problem.tol * found.values > floor).all():  # Features may differ in their units.
+            found = Eigen(*graded_eigen(matrix)).first(len(found.values))
+            floor = 4 * len(matrix) * _EPS * (found.vectors**2 @ diagonal)
+        found = replace(found, values=np.where(found.values > floor, found.values, 0))
+        return scatter.with_faint_loadings(found, lambda vectors: vectors @ matrix)
     wanted = len(found.values)
     if isinstance(problem.components, float):
         wanted = problem.keep(found.values, scatter.total, scatter.samples)
-    if (problem.tol * found.values > floor)[:wanted].all():
-        return found
-    return _polish(scatter, top_eigen(matrix)[1], wanted, problem.tol)
+    if not (problem.tol * found.values > floor)[:wanted].all():
+        found = _polish(scatter, top_eigen(matrix)[1], wanted, problem.tol)
+    return scatter.with_faint_loadings(found, lambda vectors: vectors @ matrix)
 
 
 def by_krylov(scatter: Scatter, problem: Problem, start: Array | None = None) -> Eigen:
@@ -127,7 +151,9 @@ def by_krylov(scatter: Scatter, problem: Problem, start: Array | None = None) ->
         found = _converge(scatter, vectors, count, problem.tol, rng)
         enough = found.values[:count].sum() > float(problem.components or 0) * scatter.total
         if not by_share or enough or count == scatter.rank:
-            return found.first(count)
+            return scatter.with_faint_loadings(
+                found.first(count), lambda vectors: scatter.apply(vectors, np.float64)[0]
+            )
         count, vectors = min(2 * count, scatter.rank), found.vectors
     return Eigen(np.empty(0), vectors[:0])
 
@@ -167,7 +193,7 @@ def _polish(scatter: Scatter, vectors: Array, count: int, tol: float) -> Eigen:
     """Subspace iteration in float64 on the scores of nearly right axes, which keeps each value's
     own digits. A complete basis needs one pass, as in Cholesky QR2."""
     previous = np.full(count, np.inf)
-    noise = max(np.finfo(scatter.data.dtype).eps, 30 * _EPS) ** 2 * scatter.energy.mean()
+    noise = scatter.rounding**2 * scatter.energy.mean()
     for _ in range(_POLISH_PASSES):
         image, gram = scatter.apply(vectors, np.float64)
         values, rotation = graded_eigen(gram)

@@ -5,6 +5,7 @@ import numpy as np
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.moments import Moments
+from dfactor.ops.rounding import real_squares
 from dfactor.ops.spectrum import signs
 from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
@@ -13,6 +14,7 @@ from dfactor.solvers.pca.problem import Components, Problem
 from dfactor.solvers.screening import Survey, screened_moments
 
 _BY_KRYLOV = "Use solver='randomized'"
+_FAINT = 1e-3
 
 
 def complete(data: Blocks, problem: Problem, remedy: str = _BY_KRYLOV) -> Components:
@@ -92,8 +94,13 @@ def _from_matrix(
 def _scatter(data: Blocks, problem: Problem, moments: Moments, present: Array) -> Scatter:
     n = int(moments.count)
     energy = moments.diagonal + n * moments.mean**2
-    squares = moments.diagonal if problem.center else energy
-    factor = problem.factor(problem.scale(moments.diagonal, n)) * (present & (squares > 0))
+    spread = real_squares(moments.diagonal, moments.mean, n, data.dtype)
+    squares = spread if problem.center else energy
+    factor = problem.factor(problem.scale(spread, n)) * (present & (squares > 0))
+    faint = None
+    if (weights := problem.weights) is not None:
+        sizes = squares * factor**2
+        faint = (weights < _FAINT * weights.max()) & (sizes < _FAINT * sizes.mean())
     return Scatter(
         data,
         centre=moments.mean * problem.center,
@@ -102,6 +109,8 @@ def _scatter(data: Blocks, problem: Problem, moments: Moments, present: Array) -
         total=float(squares @ factor**2),
         rank=min(n - problem.center, int(np.count_nonzero(factor))),
         samples=n,
+        faint=None if faint is None else faint[factor > 0],
+        centred=problem.center,
     )
 
 
@@ -114,7 +123,8 @@ def _components(
     return Components(
         n,
         scatter.centre + blank,
-        problem.scale(moments.diagonal, n) + blank,
+        problem.scale(real_squares(moments.diagonal, moments.mean, n, scatter.data.dtype), n)
+        + blank,
         found.vectors * signs(found.vectors)[:, None] + blank,
         found.values,
         scatter.total,

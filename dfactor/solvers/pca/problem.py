@@ -46,11 +46,11 @@ class Problem:
                 f"n_components='mle' needs at least as many samples ({n}) as features ({p})"
             )
 
-    def scale(self, squares: Array, n: int) -> Array:
+    def scale(self, squares: Array, n: int | Array) -> Array:
         """What each feature is divided by, from its sum of squares about the mean."""
         if not self.standardize:
             return np.ones(len(squares))
-        return np.where(squares > 0, np.sqrt(squares / max(n - 1, 1)), 1)
+        return np.where(squares > 0, np.sqrt(squares / np.maximum(n - 1, 1)), 1)
 
     def factor(self, scale: Array, index: Array | slice = slice(None)) -> Array:
         """What each feature is multiplied by."""
@@ -70,3 +70,4 @@ class Components:
     """The sum of squares along each axis."""
     total: float
     converged: bool = True
+    had_gaps: bool = False

@@ -1,5 +1,7 @@
 """The steps that the regression solvers share."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dfactor.ops import small_nnls
@@ -21,9 +23,18 @@ def multiply(gram: Array, rhs: Array, start: Array) -> Array:
     return np.asarray(start * divide(np.maximum(rhs, 0), start @ gram))
 
 
+def ratio(rhs: Array, positive: Array, negative: Array) -> Array:
+    """What that step multiplies by where A has entries of both signs, given v times each part of A
+    (Sha, Saul and Lee, 2002). Without negative entries it is the usual ratio."""
+    return divide(
+        rhs + np.sqrt(np.maximum(rhs**2 + 4 * positive * negative, 0)), 2 * positive
+    ).clip(0)
+
+
 def lifted(factors: Factors, norms: Array) -> Factors:
     """A start for multiplicative steps, under which a zero would stay zero for ever."""
     w, d = factors.w * norms[:, None], factors.d
     sizes = w.mean(axis=0)
     w = w + _LIFT * np.where(sizes > 0, sizes, _LIFT * sizes.mean())
-    return Factors(divide(w, norms[:, None]), d + _LIFT * divide(sizes @ d, sizes.sum()))
+    d = d + _LIFT * divide(sizes @ d, sizes.sum())
+    return replace(factors, w=divide(w, norms[:, None]), d=d)

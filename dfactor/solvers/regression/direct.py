@@ -9,7 +9,7 @@ import numpy as np
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Outcome, Stop, extrapolated, iterate
-from dfactor.solvers.regression.descent import descend, lifted
+from dfactor.solvers.regression.descent import descend, lifted, ratio
 from dfactor.solvers.regression.sums import Factors, Sums
 
 _D_SWEEPS = 10
@@ -105,10 +105,11 @@ def _ahead(new: Factors, old: Factors, momentum: float) -> Factors:
 
 
 def _multiplicative(sums: Sums, factors: Factors) -> Iterator[tuple[Factors, float]]:
+    parts = sums.by_sign()
     while True:
         w, d = factors.w, factors.d
-        w = w * divide(np.maximum(sums.cross @ d.T, 0), sums.fitted_cross(factors) @ d.T)
-        d = d * divide(np.maximum(w.T @ sums.cross, 0), w.T @ sums.fitted_cross(Factors(w, d)))
+        w = w * ratio(sums.cross @ d.T, *(own.fitted_cross(factors) @ d.T for own in parts))
+        d = d * ratio(w.T @ sums.cross, *(w.T @ own.fitted_cross(Factors(w, d)) for own in parts))
         factors = Factors(w, d)
         yield factors, sums.squared_error(factors)
 
@@ -136,5 +137,5 @@ def _random_start(sums: Sums, components: int, rng: np.random.Generator) -> Fact
     w = rng.random((len(sums.gram), components)) ** 4 * (sums.norms > 0)[:, None]
     d = rng.random((components, len(sums.counts))) * np.maximum(sums.cross, 0).sum(axis=0)
     return Factors(
-        w, d * divide(np.vdot(w.T @ sums.cross, d), np.vdot(w.T @ sums.gram @ w, d @ d.T))
+        w, d * divide(abs(np.vdot(w.T @ sums.cross, d)), np.vdot(w.T @ sums.gram @ w, d @ d.T))
     )

@@ -10,7 +10,7 @@ from dfactor.solvers.regression import direct, joint
 from dfactor.solvers.regression.descent import lifted
 from dfactor.solvers.regression.likelihood import Family, Likelihood
 from dfactor.solvers.regression.pair import Pair
-from dfactor.solvers.regression.reading import Reading, read
+from dfactor.solvers.regression.reading import Reading, read, read_for_intercept
 from dfactor.solvers.regression.sums import Factors, Sums
 
 RIDGE = 1e-3
@@ -32,6 +32,7 @@ class Problem:
     max_iter: int = 500
     seed: int | None = None
     """Of a random start, in place of the usual one."""
+    intercept: bool = False
 
     @property
     def on_sums(self) -> bool:
@@ -40,9 +41,11 @@ class Problem:
 
 def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
     """Read the sums, and make them exact in spite of gaps where that is the cheaper way."""
-    passes = "1, or 2 with gaps" if problem.on_sums else "1, then one an iteration"
+    passes = "1, or 2 with gaps or large offsets" if problem.on_sums else "1, then one an iteration"
     pair.blocks.announce("joint" if problem.joint else "direct", passes)
-    reading = read(pair, problem.family.divergence, folds)
+    reading = (read_for_intercept if problem.intercept else read)(
+        pair, problem.family.divergence, folds
+    )
     if not problem.on_sums:
         return reading
     cells = len(reading.total.gappy) * pair.inputs**2 * folds
@@ -58,22 +61,29 @@ def fit(pair: Pair, sums: Sums, problem: Problem, start: Factors | None = None) 
     stop = Stop(problem.tol, problem.max_iter, patience=3)
     if problem.on_sums and sums.exact:
         first = start or problem.components
-        return direct.solve(sums, first, problem.alpha, stop, seed=problem.seed, plain=plain)
+        found = direct.solve(
+            sums.centred, first, problem.alpha, stop, seed=problem.seed, plain=plain
+        )
+        return replace(found, model=sums.with_offset(found.model))
 
     ridge = RIDGE if problem.joint else problem.alpha
+    centred = sums.centred
     rough = direct.solve(
-        sums.roughly_complete(), problem.components, ridge, _ROUGH, seed=problem.seed
+        centred.roughly_complete(), problem.components, ridge, _ROUGH, seed=problem.seed
     )
+    rough = replace(rough, model=sums.with_offset(rough.model))
     if problem.family.squared:
-        stop = replace(stop, noise=1e-12 * sums.energy)
+        stop = replace(stop, noise=1e-12 * centred.energy)
     if problem.joint:
         objective = joint.Joint(problem.alpha, problem.beta, problem.gamma, plain)
-        start = lifted(rough.model, sums.norms).normalized() if plain else rough.model
+        start = lifted(rough.model, centred.norms).normalized() if plain else rough.model
         # What X W will miss of C is about the error along one direction of Y.
-        costs = problem.alpha * sums.sizes(start) ** 2
+        costs = problem.alpha * centred.sizes(start) ** 2
         costs += problem.beta * rough.losses[-1] / pair.targets
         start = start.rescaled(objective.balance(costs, np.ones(len(costs))))
-        steps = joint.descent(pair, sums.gram, objective, start)
+        live = centred.norms > 0
+        gram = sums.gram[: pair.inputs, : pair.inputs] * np.outer(live, live)
+        steps = joint.descent(pair, gram, objective, start)
     else:
         likelihood = Likelihood.of(pair, problem.family, sums, problem.alpha)
         steps, stop = likelihood.descent(rough.model, plain=plain), replace(stop, patience=10)

@@ -6,7 +6,7 @@ from above. With gamma = 0 the loss has no minimum unless the scale is fixed, so
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def descent(
     """From C = X W, the model and its loss after each iteration."""
     if pair.view.x is None:
         return _by_time(pair, gram, joint, start)
-    return _by_target(pair, pair.view.used(pair.view.x), gram, joint, start)
+    return _by_target(pair, pair.view.inputs(pair.view.used(pair.view.x)), gram, joint, start)
 
 
 def _by_time(
@@ -75,11 +75,12 @@ def _by_time(
 ) -> Iterator[tuple[Factors, float]]:
     state, scale = None, np.ones(len(factors.d))
     while True:
-        state, (cc, yc, xc, energy) = pair.blocks.update(
+        state, (cc, yc, xc, energy, by_y, by_c, n) = pair.blocks.update(
             "scores", _improve_c, state, pair.view, joint, factors, scale
         )
         d = joint.improve(joint.gram_for_d(gram, factors.w, xc, cc), yc, factors.d.T).T
-        factors, scale, loss = _finish(joint, gram, factors.w, d, xc, cc)
+        offset = None if factors.offset is None else factors.offset + (by_y - by_c @ d) / n
+        factors, scale, loss = _finish(joint, gram, Factors(factors.w, d, None, offset), xc, cc)
         yield factors, max(loss + energy - 2 * float(np.vdot(yc.T, d)), 0.0)
 
 
@@ -87,27 +88,28 @@ def _by_target(
     pair: Pair, x: Array, gram: Array, joint: Joint, factors: Factors
 ) -> Iterator[tuple[Factors, float]]:
     c = x @ factors.w
-    _, yd, _ = pair.reduce("components", _improve_d, joint, None, c, factors.d)
+    _, _, yd, _ = pair.reduce("components", _improve_d, joint, None, c, factors)
     while True:
         c = joint.improve(joint.gram_for_c(factors.d), yd + joint.beta * x @ factors.w, c)
         xc, cc = x.T @ c, c.T @ c
         own = joint.gram_for_d(gram, factors.w, xc, cc)
-        d, yd, energy = pair.reduce("components", _improve_d, joint, own, c, factors.d)
-        factors, scale, loss = _finish(joint, gram, factors.w, d.joined(), xc, cc)
+        d, offset, yd, energy = pair.reduce("components", _improve_d, joint, own, c, factors)
+        factors = Factors(factors.w, d.joined(), None, offset and offset.joined())
+        factors, scale, loss = _finish(joint, gram, factors, xc, cc)
         yield factors, max(loss + energy - 2 * float(np.vdot(yd, c)), 0.0)
         c, yd = c * scale, divide(yd, scale)
 
 
 def _finish(
-    joint: Joint, gram: Array, w: Array, d: Array, xc: Array, cc: Array
+    joint: Joint, gram: Array, factors: Factors, xc: Array, cc: Array
 ) -> tuple[Factors, Array, float]:
     """Update W and rescale. Returns the model, the scale, and the terms of the loss without Y."""
-    w = joint.improve_w(gram, xc, w)
+    w, d = joint.improve_w(gram, xc, factors.w), factors.d
     costs, dd = joint.costs(gram, w, xc, cc), d @ d.T
     as_published = joint.multiplicative and joint.gamma
     scale = np.ones(len(d)) if as_published else joint.balance(costs, np.diag(dd))
     penalty = costs @ scale**2 + joint.gamma * divide(np.diag(dd), scale**2).sum()
-    return Factors(w, d).rescaled(scale), scale, float(penalty + np.vdot(cc, dd))
+    return replace(factors, w=w).rescaled(scale), scale, float(penalty + np.vdot(cc, dd))
 
 
 def _improve_c(
@@ -118,26 +120,32 @@ def _improve_c(
     for tile in view.tiles(block):
         prior = tile.x @ w
         c = prior if state is None else state[at : at + len(prior)] * scale
-        y, energy = _filled(tile.y, c, d)
+        y, energy = _filled(tile, c, factors)
         c = joint.improve(gram, y @ d.T + joint.beta * prior, c)
-        total = merge(total, (c.T @ c, y.T @ c, tile.x.T @ c, energy))
+        total = merge(total, (c.T @ c, y.T @ c, tile.x.T @ c, energy, y.sum(0), c.sum(0), len(c)))
         rows.append(c)
         at += len(c)
     return np.concatenate(rows), total
 
 
 def _improve_d(
-    tile: Patch, joint: Joint, gram: Array | None, c: Array, d: Array
-) -> tuple[PerTarget, Array, float]:
-    d = d[:, tile.targets]
-    y, energy = _filled(tile.y, c, d)
+    tile: Patch, joint: Joint, gram: Array | None, c: Array, factors: Factors
+) -> tuple[PerTarget, PerTarget | None, Array, float]:
+    d, offset = factors.d[:, tile.targets], None
+    y, energy = _filled(tile, c, factors)
     if gram is not None:
         d = joint.improve(gram, y.T @ c, d.T).T
-    return tile.per_target(d), y @ d.T, energy
+        if factors.offset is not None:
+            step = y.mean(axis=0) - c.mean(axis=0) @ d
+            y, offset = y - step, tile.per_target(factors.offset[tile.targets] + step)
+            energy = float(np.einsum("ij,ij->", y, y))
+    return tile.per_target(d), offset, y @ d.T, energy
 
 
-def _filled(y: Array, c: Array, d: Array) -> tuple[Array, float]:
+def _filled(tile: Patch, c: Array, factors: Factors) -> tuple[Array, float]:
+    """The targets less their intercepts, and their sum of squares."""
+    y = tile.y if factors.offset is None else tile.y - factors.offset[tile.targets]
     if np.isnan(energy := np.einsum("ij,ij->", y, y)):
-        y = np.where(np.isnan(y), c @ d, y)
+        y = np.where(np.isnan(y), c @ factors.d[:, tile.targets], y)
         energy = np.einsum("ij,ij->", y, y)
     return y, float(energy)

@@ -2,6 +2,8 @@
 
 With mu = X W D, the slope of each loss in mu is a difference of two positive terms, down - up.
 A pass takes both terms through to W and to D, and each factor is multiplied by their ratio.
+
+An intercept is a third factor, added to mu. It is positive where the inputs are at their least.
 """
 
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ _FLOOR = 1e-9
 _LEAST = 1e-7
 # Beyond this, 1 - exp(-mu) is 1 in floating point.
 _CERTAIN = 30.0
+_FIRST_OFFSET = 0.05
 _FIRST_ZEROS, _MOST_ZEROS = 0.2, 1 - 1e-6
 
 
@@ -76,12 +79,19 @@ class Likelihood:
     ridge: float
     levels: Array
     """The rough size of each target, which sets its weight in the ridge."""
+    lift: Array | None = None
+    """Under the squared loss, what is added to the targets to make their intercepts positive."""
 
     @classmethod
     def of(cls, pair: Pair, family: Family, sums: Sums, ridge: float) -> "Likelihood":
-        explained = divide(abs(sums.roughly_complete().cross), sums.norms[:, None]).max(axis=0)
+        centred = sums.centred
+        explained = divide(abs(centred.roughly_complete().cross), centred.norms[:, None]).max(
+            axis=0
+        )
         levels = explained / np.sqrt(sums.rows)
-        return cls(pair, family, sums, ridge, np.where(levels > 0, levels, levels.max() or 1.0))
+        if sums.origin is not None and not family.squared:
+            levels = sums.origin.targets + sums.means()[2]
+        return cls(pair, family, centred, ridge, np.where(levels > 0, levels, levels.max() or 1.0))
 
     def loss_on(self, pair: Pair, factors: Factors) -> float:
         """Without the ridge."""
@@ -91,7 +101,17 @@ class Likelihood:
         start = lifted(start, self.sums.norms)
         if self.family.inflated:
             zeros = np.full(len(self.levels), _FIRST_ZEROS)
-            start = Factors(start.w / (1 - _FIRST_ZEROS), start.d, zeros)
+            start = replace(start, w=start.w / (1 - _FIRST_ZEROS), zeros=zeros)
+        if start.offset is None:
+            return self._steps(start, plain)
+        if not self.family.squared:
+            offset = np.maximum(start.offset, _FIRST_OFFSET * self.levels)
+            return self._steps(replace(start, offset=offset), plain)
+        lift = self.levels - start.offset
+        steps = replace(self, lift=lift)._steps(replace(start, offset=self.levels), plain)
+        return ((replace(own, offset=own.offset - lift), loss) for own, loss in steps)
+
+    def _steps(self, start: Factors, plain: bool) -> Iterator[tuple[Factors, float]]:
         if plain:
             return self._in_turn(start)
         # Two factors that move at once may each go half the way.
@@ -109,8 +129,8 @@ class Likelihood:
     def _step(
         self, factors: Factors, w_power: float, d_power: float
     ) -> tuple[Factors, float, Factors]:
-        loss, (w_up, w_down), for_d, weights = self.pair.reduce(
-            "slopes", _slopes, self.family, factors, _FLOOR * self.levels
+        loss, (w_up, w_down), for_d, by_target = self.pair.reduce(
+            "slopes", _slopes, self.family, factors, _FLOOR * self.levels, self.lift
         )
         w, d, (d_up, d_down) = factors.w, factors.d, for_d.joined()
         pulled_w = self.ridge * np.diag(self.sums.gram)[:, None] * w
@@ -119,8 +139,12 @@ class Likelihood:
         w_ratio = divide(np.maximum(w_up, 0), w_down + on_w)
         d_ratio = divide(np.maximum(d_up, 0), d_down + on_d)
         following = Factors(w * w_ratio**w_power, d * d_ratio**d_power)
+        ups, downs = by_target.joined()
+        if factors.offset is not None:
+            offset = factors.offset * divide(np.maximum(ups, 0), downs) ** d_power
+            following = replace(following, offset=np.maximum(offset, _FLOOR * self.levels))
         if factors.zeros is not None:
-            zeros = divide(self.sums.counts - weights.joined(), self.sums.counts)
+            zeros = divide(self.sums.counts - downs, self.sums.counts)
             following = replace(following, zeros=zeros.clip(_LEAST, _MOST_ZEROS))
         return factors, float(loss + np.vdot(on_w, w)), following
 
@@ -130,7 +154,9 @@ def _terms(tile: Patch, family: Family, factors: Factors, floor: Array) -> tuple
     own = tile.targets
     scores = tile.x @ factors.w
     zeros = None if factors.zeros is None else factors.zeros[own]
-    terms = family.terms(tile.y, scores @ factors.d[:, own] + floor[own], zeros)
+    mu = scores @ factors.d[:, own]
+    mu += floor[own] if factors.offset is None else (floor + factors.offset)[own]
+    terms = family.terms(tile.y, mu, zeros)
     if (gaps := np.isnan(tile.y)).any():
         for term in terms:
             term[gaps] = 0
@@ -142,13 +168,15 @@ def _loss(tile: Patch, family: Family, factors: Factors, floor: Array) -> float:
 
 
 def _slopes(
-    tile: Patch, family: Family, factors: Factors, floor: Array
+    tile: Patch, family: Family, factors: Factors, floor: Array, lift: Array | None
 ) -> tuple[float, Array, PerTarget, PerTarget]:
+    tile = tile if lift is None else replace(tile, y=tile.y + lift[tile.targets])
     scores, loss, up, down = _terms(tile, family, factors, floor)
     d = factors.d[:, tile.targets]
     for_w = np.stack([tile.x.T @ (term @ d.T) for term in (up, down)])
     for_d = np.stack([scores.T @ term for term in (up, down)])
-    return 2 * float(loss.sum()), for_w, tile.per_target(for_d), tile.per_target(down.sum(axis=0))
+    by_target = np.stack([up.sum(axis=0), down.sum(axis=0)])
+    return 2 * float(loss.sum()), for_w, tile.per_target(for_d), tile.per_target(by_target)
 
 
 def _ahead(new: Factors, old: Factors, momentum: float, start: Factors) -> Factors:
@@ -161,4 +189,5 @@ def _ahead(new: Factors, old: Factors, momentum: float, start: Factors) -> Facto
     zeros = None
     if new.zeros is not None:
         zeros = np.minimum(beyond(new.zeros, old.zeros, 1.0), _MOST_ZEROS)
-    return Factors(beyond(new.w, old.w, start.w), beyond(new.d, old.d, start.d), zeros)
+    offset = None if new.offset is None else beyond(new.offset, old.offset, start.offset)
+    return Factors(beyond(new.w, old.w, start.w), beyond(new.d, old.d, start.d), zeros, offset)

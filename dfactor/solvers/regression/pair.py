@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
+import scipy.sparse as sp
 
 from dfactor.engine import Block, Blocks
 from dfactor.engine.partition import merge
-from dfactor.ops.arrays import Array, Rows, as_rows, dense, row_range
+from dfactor.ops.arrays import Array, Rows, as_rows, dense, is_sparse, row_range
 from dfactor.ops.cells import split_gaps
 
 _TILE_CELLS = 2**17
@@ -62,6 +64,8 @@ class View:
     dropped: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     """Times whose inputs, or whose targets, are all NaN."""
     x_has_nan: bool = False
+    origin: Array | None = None
+    """What is taken from the inputs."""
 
     def used(self, rows: Rows, offset: int = 0) -> Rows:
         """Those of `rows`, the first of which is time `offset`, that are in use."""
@@ -70,11 +74,19 @@ class View:
         dropped = self.dropped[slice(*np.searchsorted(self.dropped, [low, high]))]
         return rows[np.delete(np.arange(high - low), dropped - low)] if len(dropped) else rows
 
+    def inputs(self, x: Rows) -> Rows:
+        x = split_gaps(x)[0] if self.x_has_nan else x
+        if self.origin is None or not self.origin.any():
+            return x
+        if not is_sparse(x):
+            return x - self.origin
+        return as_rows(x - sp.csr_array(np.ones((x.shape[0], 1))) @ sp.csr_array(self.origin[None]))
+
     def patch(self, block: Block) -> Patch:
         if self.x is not None:
-            return Patch(self.used(self.x), self.used(as_rows(block.x.T)), block.start)
+            return Patch(self.inputs(self.used(self.x)), self.used(as_rows(block.x.T)), block.start)
         y, x = (self.used(array, block.start) for array in block.arrays)
-        return Patch(split_gaps(x)[0] if self.x_has_nan else x, y, 0)
+        return Patch(self.inputs(x), y, 0)
 
     def tiles(self, block: Block) -> Iterator[Patch]:
         """The block in dense float64 pieces that stay in cache."""
@@ -100,6 +112,10 @@ class Pair:
     targets: int
     dtype: np.dtype[Any]
     """Of Y."""
+    input_dtype: npt.DTypeLike = np.float64
+
+    def about(self, origin: Array | None) -> "Pair":
+        return replace(self, view=replace(self.view, origin=origin))
 
     def during(self, start: int, stop: int) -> "Pair":
         return replace(self, view=replace(self.view, start=start, stop=stop))

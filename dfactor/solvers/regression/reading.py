@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from dfactor.engine import Block
-from dfactor.ops.arrays import Array, Rows, dense, is_sparse, scale_columns, tiles
-from dfactor.ops.cells import split_gaps
+from dfactor.engine.partition import merge
+from dfactor.ops.arrays import Array, Rows, dense, is_sparse, join, scale_columns, tiles
+from dfactor.ops.cells import row_energy, split_gaps
 from dfactor.ops.divergence import Divergence
-from dfactor.solvers.regression.pair import Pair, PerTarget, View
-from dfactor.solvers.regression.sums import Sums
+from dfactor.ops.rounding import resolution
+from dfactor.solvers.regression.pair import Pair, Patch, PerTarget, View
+from dfactor.solvers.regression.sums import Origin, Sums
 from dfactor.solvers.regression.targets import Negatives, screen_targets
 from dfactor.solvers.screening import Survey, screen
 
 # Tall enough that adding a tile's product to the float64 total costs little beside it.
 _TILE = 8192
+# What rounding may take of the sums about the means, and the least share of X'X that those may be.
+_TOL, _LEAST_SPREAD = 1e-5, 1e-6
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class Reading:
         )
         if not all(fold.exact for fold in folds):
             views = _views(self.pair.view, self.edges)
-            found = blocks.reduce("gaps", _lost, views, [fold.gappy for fold in folds])
+            gaps = [fold.gappy for fold in folds]
+            found = blocks.reduce("gaps", _lost, views, gaps, folds[0].origin is not None)
             folds = [
                 fold if fold.exact else replace(fold, lost=np.ascontiguousarray(lost.joined().T))
                 for fold, lost in zip(folds, found, strict=True)
@@ -61,7 +66,51 @@ class Reading:
         return replace(self, folds=[*earlier, *folds], exact=True)
 
 
-def read(pair: Pair, loss: Divergence, folds: int = 1) -> Reading:
+@dataclass(frozen=True)
+class _Range:
+    """Of each input."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, x: Rows) -> "_Range":
+        if not x.shape[0]:
+            return cls(np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf))
+        return cls(
+            *(dense(own).ravel().astype(np.float64) for own in (x.min(axis=0), x.max(axis=0)))
+        )
+
+    def __add__(self, other: "_Range") -> "_Range":
+        return _Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+def read(pair: Pair, loss: Divergence, folds: int = 1, origin: Origin | None = None) -> Reading:
+    """One pass. For a fit with an intercept, the sums are about `origin`."""
+    return _read(pair, loss, folds, origin)[0]
+
+
+def read_for_intercept(pair: Pair, loss: Divergence, folds: int) -> Reading:
+    """About the least value of each input. One pass; or two, if offsets swamp the first's sums."""
+    zero = Origin(np.zeros(pair.inputs), np.zeros(pair.targets), resolution(pair.input_dtype))
+    reading, seen = _read(pair, loss, folds, zero)
+    total, constant = reading.total, seen.high - seen.low <= zero.resolution * seen.high
+    spread = total.centred.gram.diagonal()[~constant] / total.gram.diagonal()[:-1][~constant]
+    by_x = spread.min(initial=1)
+    by_y = total.centred.energy / total.energy if total.energy else 1
+    # With gaps, the start takes each target's inputs to have the means of all times.
+    eps = np.finfo(np.float32 if len(total.gappy) else pair.dtype).eps
+    if min(by_y, np.sqrt(by_x * by_y)) < eps / _TOL or by_x < _LEAST_SPREAD:
+        targets = zero.targets if pair.blocks.sparse else total.means()[2].astype(pair.dtype)
+        return read(pair, loss, folds, Origin(seen.low, targets.astype(float), zero.resolution))
+    moved = [fold.moved(seen.low, constant) for fold in reading.folds]
+    return replace(reading, pair=reading.pair.about(seen.low), folds=moved)
+
+
+def _read(
+    pair: Pair, loss: Divergence, folds: int, origin: Origin | None
+) -> tuple[Reading, _Range]:
+    pair = pair.about(origin.inputs if origin else None)
     view, q = pair.view, pair.inputs
     edges = [view.stop * i // folds for i in range(folds + 1)]
     pair.blocks.require(
@@ -70,33 +119,39 @@ def read(pair: Pair, loss: Divergence, folds: int = 1) -> Reading:
         "Use fewer inputs or targets",
     )
     if view.x is None:
-        survey, negatives, dropped, found = pair.blocks.reduce("sums", _by_time, view, edges, loss)
+        model = view, edges, loss, origin
+        survey, negatives, dropped, found = pair.blocks.reduce("sums", _by_time, *model)
         view = replace(view, dropped=np.sort(np.concatenate(dropped)), x_has_nan=_has_nan(survey))
     else:
-        view, survey, negatives, found = _read_by_target(pair, view.x, edges, loss)
+        view, survey, negatives, found = _read_by_target(pair, view.x, edges, loss, origin)
     survey.require_complete(pair.blocks.run.method)
     if negatives:
         negatives.require_noise()
     sums = []
-    for gram, rows, cross, counts, energy in found:
-        sums.append(Sums(gram, cross.joined(), energy, rows, counts.joined()))
+    for gram, rows, _, cross, counts, energy in found:
+        sums.append(Sums(gram, cross.joined(), energy, rows, counts.joined(), origin=origin))
     if not any(fold.rows for fold in sums):
         raise ValueError("Every value of y is NaN, at the samples where X has values")
-    return Reading(replace(pair, view=view), edges, sums, survey.present, negatives)
+    reading = Reading(replace(pair, view=view), edges, sums, survey.present, negatives)
+    return reading, merge(*(own[2] for own in found))
 
 
 def _read_by_target(
-    pair: Pair, x: Array, edges: Sequence[int], loss: Divergence
+    pair: Pair, x: Array, edges: Sequence[int], loss: Divergence, origin: Origin | None
 ) -> tuple[View, Survey, Negatives | None, list[Any]]:
     survey, empty = _screen_inputs(Block(0, (x,)))
     view = replace(pair.view, x=split_gaps(x)[0], dropped=np.flatnonzero(empty))
-    gaps, negatives, found = pair.blocks.reduce("sums", _by_target, _views(view, edges), loss)
+    gaps, negatives, found = pair.blocks.reduce(
+        "sums", _by_target, _views(view, edges), loss, origin
+    )
     view = replace(view, dropped=np.flatnonzero(empty | (gaps == pair.targets)))
-    grams = [_gram(own.used(view.x)) for own in _views(view, edges)]
+    grams = [_of_inputs(own.inputs(own.used(view.x)), origin) for own in _views(view, edges)]
     return view, survey, negatives, [(*gram, *own) for gram, own in zip(grams, found, strict=True)]
 
 
-def _by_time(block: Block, view: View, edges: Sequence[int], loss: Divergence) -> tuple[Any, ...]:
+def _by_time(
+    block: Block, view: View, edges: Sequence[int], loss: Divergence, origin: Origin | None
+) -> tuple[Any, ...]:
     survey, empty = _screen_inputs(block.with_x(block.arrays[1]))
     energy, gaps, negatives = screen_targets(block, loss)
     if gaps is not None:
@@ -106,18 +161,22 @@ def _by_time(block: Block, view: View, edges: Sequence[int], loss: Divergence) -
     for own in _views(view, edges):
         patch = own.patch(block)
         total = float(own.used(energy, block.start).sum())
-        found.append((*_gram(patch.x), *_cross(patch.x, patch.y, 0, gaps is not None), total))
+        found.append(
+            (*_of_inputs(patch.x, origin), *_cross(patch, origin, gaps is not None, total))
+        )
     return survey, negatives, [view.dropped], tuple(found)
 
 
-def _by_target(block: Block, views: list[View], loss: Divergence) -> tuple[Any, ...]:
+def _by_target(
+    block: Block, views: list[View], loss: Divergence, origin: Origin | None
+) -> tuple[Any, ...]:
     energy, gaps, negatives = screen_targets(block, loss)
     found = []
     for view in views:
         patch = view.patch(block)
         if patch.y.shape[0] < block.x.shape[1]:
             energy = screen(Block(0, (patch.y,))).energy
-        found.append((*_cross(patch.x, patch.y, patch.first, gaps is not None), energy.sum()))
+        found.append(_cross(patch, origin, gaps is not None, float(energy.sum())))
     return 0 if gaps is None else gaps.sum(axis=0), negatives, tuple(found)
 
 
@@ -129,30 +188,49 @@ def _screen_inputs(block: Block) -> tuple[Survey, Array]:
     return screened.survey, empty
 
 
-def _gram(x: Rows) -> tuple[Array, int]:
-    gram = np.zeros((x.shape[1],) * 2)
+def _of_inputs(x: Rows, origin: Origin | None) -> tuple[Array, int, _Range]:
+    return _gram(x, origin is not None), x.shape[0], _Range.of(x[: None if origin else 0])
+
+
+def _with_ones(x: Rows) -> Rows:
+    return join([x, np.ones((x.shape[0], 1), x.dtype)], axis=1)
+
+
+def _gram(x: Rows, ones: bool) -> Array:
+    gram = np.zeros((x.shape[1] + ones,) * 2)
     for tile in tiles(x, _TILE):
-        tile = tile.astype(np.float64, copy=False)
+        tile = (_with_ones(tile) if ones else tile).astype(np.float64, copy=False)
         gram += dense(tile.T @ tile)
-    return gram, x.shape[0]
+    return gram
 
 
-def _cross(x: Rows, y: Rows, first: int, has_gaps: bool) -> tuple[PerTarget, PerTarget]:
-    """X'Y in the float type of Y, and the count of each target's values."""
-    cross, counts = np.zeros((x.shape[1], y.shape[1])), np.full(y.shape[1], y.shape[0])
+def _cross(
+    patch: Patch, origin: Origin | None, has_gaps: bool, energy: float
+) -> tuple[PerTarget, PerTarget, float]:
+    """X'Y in the float type of Y, the count of each target's values, and their sum of squares,
+    which about zero is `energy`."""
+    x, y, level = patch.x, patch.y, None
+    if origin is not None and origin.targets[patch.targets].any():
+        level, energy = origin.targets[patch.targets].astype(y.dtype), 0.0
+    cross = np.zeros((x.shape[1] + (origin is not None), y.shape[1]))
+    counts = np.full(y.shape[1], y.shape[0])
     for inputs, targets in zip(tiles(x, _TILE), tiles(y, _TILE), strict=True):
+        inputs = _with_ones(inputs) if origin else inputs
+        targets = targets if level is None else dense(targets) - level
         if has_gaps:
             targets, gaps = split_gaps(targets)
             counts -= gaps.sum(axis=0)
+        if level is not None:
+            energy += float(row_energy(targets)[0].sum())
         # Inputs are scaled, by powers of two, so far that no float32 sum of a tile can overflow.
-        peak = dense(inputs.max(axis=0)).ravel()
+        peak = dense(abs(inputs).max(axis=0)).ravel()
         unit = np.ldexp(float(_TILE), np.frexp(peak)[1].clip(np.finfo(inputs.dtype).minexp, None))
         product = dense(scale_columns(inputs, 1 / unit).astype(y.dtype, copy=False).T @ targets)
         cross += product * unit[:, None]
-    return PerTarget.of(first, cross), PerTarget.of(first, counts)
+    return patch.per_target(cross), patch.per_target(counts), energy
 
 
-def _lost(block: Block, views: list[View], gappy: list[Array]) -> tuple[PerTarget, ...]:
+def _lost(block: Block, views: list[View], gappy: list[Array], ones: bool) -> tuple[PerTarget, ...]:
     found = []
     for view, targets in zip(views, gappy, strict=True):
         patch = view.patch(block)
@@ -160,9 +238,9 @@ def _lost(block: Block, views: list[View], gappy: list[Array]) -> tuple[PerTarge
         chosen = patch.y[:, own]
         gaps = (chosen != chosen).T
         gaps = gaps.tocsr() if is_sparse(gaps) else np.ascontiguousarray(gaps)
-        lost = np.zeros((len(own), *(patch.x.shape[1],) * 2))
+        lost = np.zeros((len(own), *(patch.x.shape[1] + ones,) * 2))
         for j in np.flatnonzero(gaps.sum(axis=1)):
-            lost[j] = _gram(patch.x[gaps[j : j + 1].nonzero()[1]])[0]
+            lost[j] = _gram(patch.x[gaps[j : j + 1].nonzero()[1]], ones)
         found.append(patch.per_target(lost.T))
     return tuple(found)
 

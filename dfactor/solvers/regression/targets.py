@@ -26,10 +26,14 @@ class Negatives:
     lowest: float
     row: int
     column: int
+    targets: Array
+    """Those that have any."""
 
     def __add__(self, other: "Negatives") -> "Negatives":
         lower = min(self, other, key=lambda own: (own.lowest, own.row, own.column))
-        return replace(lower, count=self.count + other.count, whole=self.whole and other.whole)
+        count, whole = self.count + other.count, self.whole and other.whole
+        targets = np.union1d(self.targets, other.targets)
+        return replace(lower, count=count, whole=whole, targets=targets)
 
     def require_noise(self) -> None:
         if self.whole:
@@ -63,7 +67,9 @@ def _screen(block: Block, signed: bool) -> tuple[Screened, Negatives | None]:
     below = values[values < 0]
     lowest, whole = below.min(), bool((below == np.round(below)).all())
     at = block.error("", *(first_cell(block.x, lambda v: v == lowest) or (0, 0)))
-    return screened, Negatives(len(below), whole, float(lowest), at.row, at.column)
+    by_target = np.flatnonzero((block.x < 0).sum(axis=int(block.transposed)))
+    targets = block.index[by_target] if block.transposed else by_target
+    return screened, Negatives(len(below), whole, float(lowest), at.row, at.column, targets)
 
 
 def _first_outside(y: Rows, loss: Divergence) -> tuple[int, int] | None:

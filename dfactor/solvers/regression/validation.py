@@ -79,13 +79,16 @@ class Search:
             yield loss / fold.counts.sum()
 
 
-def explained(reading: Reading, family: Family, factors: Factors) -> float:
-    """R^2, as the mean over the targets that have both values and a model."""
+def explained(reading: Reading, family: Family, factors: Factors, least: Array) -> float:
+    """R^2, as the mean over the targets that have both values and a model.
+
+    `reading` is one for an intercept, and no prediction is under `least`.
+    """
     sums, known = reading.total, ~np.isnan(factors.d[0])
-    factors = Factors(np.nan_to_num(factors.w), np.nan_to_num(factors.d))
+    offset = np.zeros(len(known)) if factors.offset is None else np.nan_to_num(factors.offset)
+    factors = Factors(np.nan_to_num(factors.w), np.nan_to_num(factors.d), None, offset)
     # Near each target's mean, so that its variance loses no digits.
-    centre = family.mean(sums.norms / np.sqrt(sums.rows) @ factors.w @ factors.d)
-    found = reading.pair.reduce("score", _squares, family, factors, centre)
+    found = reading.pair.reduce("score", _squares, family, factors, least, sums.means()[2])
     total, squares, errors = found.joined()
     spread = squares - divide(total**2, sums.counts)
     varies = spread > 1e-12 * squares
@@ -95,9 +98,13 @@ def explained(reading: Reading, family: Family, factors: Factors) -> float:
     return float(shares.mean())
 
 
-def _squares(tile: Patch, family: Family, factors: Factors, centre: Array) -> PerTarget:
+def _squares(
+    tile: Patch, family: Family, factors: Factors, least: Array, centre: Array
+) -> PerTarget:
     shifted = tile.y - centre[tile.targets]
-    errors = tile.y - family.mean(tile.x @ factors.w @ factors.d[:, tile.targets])
+    assert factors.offset is not None
+    mu = tile.x @ factors.w @ factors.d[:, tile.targets] + factors.offset[tile.targets]
+    errors = tile.y - family.mean(np.maximum(mu, least[tile.targets]))
     return tile.per_target(np.nansum([shifted, shifted**2, errors**2], axis=1))
 
 

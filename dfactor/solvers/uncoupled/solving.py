@@ -4,14 +4,15 @@ The blocks hold the four arrays that `Targets` returns.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, divide, with_values
+from dfactor.ops.arrays import Array, divide, scale_rows, with_values
 from dfactor.ops.divergence import Divergence
 from dfactor.solvers import weighted
-from dfactor.solvers.uncoupled.targets import COMPARISONS, MEAN
+from dfactor.solvers.uncoupled.targets import COMPARISONS, MEAN, SIZE
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,30 @@ def solve(
     sizes: tuple[int, ...],
     divergence: Divergence,
     problem: weighted.Problem,
+    even_rows: bool,
 ) -> Fit:
+    """With `even_rows`, every row is fitted at the size of a typical one."""
+    units, own, typical = np.ones(len(summary)), summary[:, SIZE], 0.0
+    if even_rows and (real := own > 0).any():
+        typical = float(np.median(own[real]))
+        units[real] = own[real] / typical
     layout = weighted.Layout(sizes, listed=True)
-    tensor = weighted.Tensor.of(data.through(_targets_only), layout, divergence, clip=True)
+    targets = data.through(partial(_targets_only, typical=typical))
+    tensor = weighted.Tensor.of(targets, layout, divergence, clip=True)
     found = weighted.solve(tensor, problem)
     w, *others = found.factors(fill=found.centre)
+    w *= units[:, None]
     if (idle := summary[:, COMPARISONS] == 0).any():
         means = data.collect("means", _mean_prediction, sizes, others, last=True)
         w[idle] = divide(summary[idle, MEAN], means[idle])[:, None]
     return Fit([w, *others], found.ridge, found.losses, found.converged)
 
 
-def _targets_only(block: Block) -> Block:
-    return replace(block, arrays=block.arrays[:2])
+def _targets_only(block: Block, typical: float) -> Block:
+    b, a, _, summary = block.arrays
+    if typical:
+        b = scale_rows(b, divide(typical, summary[:, SIZE]))
+    return replace(block, arrays=(b, a))
 
 
 def _summary(block: Block) -> Array:

@@ -11,14 +11,12 @@ from dfactor.ops.tallies import Tallies, column_values
 from dfactor.solvers.uncoupled import line
 from dfactor.solvers.uncoupled.distributions import Distributions
 
-W1, W2, MEAN, LOWEST, HIGHEST, COMPARISONS = range(6)
-"""The columns of the summary of each row."""
-SUMMARY = 6
+W1, W2, MEAN, LOWEST, HIGHEST, COMPARISONS, SIZE = range(7)
+"""The columns of the summary of each row. SIZE is the root mean square of its values."""
+SUMMARY = 7
 
 _POSTERIOR_BINS = 128
 _NEGLIGIBLE = -25.0
-# A target at the ceiling lets its prediction touch it, and that one cell then stops its whole row.
-_HEADROOM = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +43,11 @@ class Targets:
         else:
             a, b = self._posterior(cells, distributions, which)
         if self.ceiling < np.inf:
-            b = np.minimum(b, a * self.ceiling * (1 - _HEADROOM))
+            b = np.minimum(b, a * self.ceiling)
         compared = (m > 0)[cells.rows]
         ends = distributions.indptr[which], distributions.indptr[which + 1] - 1
         summary = [*w.T, distributions.mean[which], *(distributions.v[own] for own in ends), m]
+        summary.append(np.sqrt(distributions.sum(distributions.p * distributions.v**2))[which])
         sums, weights = cells.only(compared & (a > 0), b, a)
         return sums, weights, cells.only(~compared, count)[0], np.column_stack(summary)
 

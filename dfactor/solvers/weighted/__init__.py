@@ -26,7 +26,17 @@ but the first, whose factor stays with the blocks until `factors` collects it.
 from dfactor.solvers.weighted.cells import predict
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty
-from dfactor.solvers.weighted.solving import Problem, Solution, solve
+from dfactor.solvers.weighted.solving import Guess, Problem, Solution, require_room, solve
 from dfactor.solvers.weighted.tensor import Tensor
 
-__all__ = ["Layout", "Penalty", "Problem", "Solution", "Tensor", "predict", "solve"]
+__all__ = [
+    "Guess",
+    "Layout",
+    "Penalty",
+    "Problem",
+    "Solution",
+    "Tensor",
+    "predict",
+    "require_room",
+    "solve",
+]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dfactor.ops import weighing
 from dfactor.ops.arrays import Array, Rows, csr, is_sparse, with_values
-from dfactor.ops.jit import kernel
+from dfactor.ops.gaps import sampled_product
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.sampling import mix
 
@@ -57,13 +57,11 @@ class Cells:
         """y. Where a is 0 it is a number that every loss can take."""
         design = self._product(factors, skip=0)
         if is_sparse(self.pattern):
-            y = np.empty(len(self.a))
-            w, h = np.ascontiguousarray(factors[0]), np.ascontiguousarray(design)
-            _sampled_product(self.pattern.indptr, self.pattern.indices, w, h, y)
+            y = sampled_product(self.pattern, factors[0], design)
         else:
             y = factors[0] @ design.T
         if not self.plain:
-            weighing.fill_gaps(self.a, y)
+            weighing.make_harmless(self.a, y)
         return y
 
     def total(
@@ -103,6 +101,12 @@ class Cells:
     def only(self, chosen: Array) -> "Cells":
         kept = chosen.astype(np.float64)
         return replace(self, a=self.a * kept, b=np.multiply(self.b, kept, out=kept), plain=False)
+
+    def capped(self, most: float, ceiling: float) -> "Cells":
+        """With the targets from `most` up to the `ceiling` at `most`."""
+        return replace(
+            self, b=np.where(self.t <= ceiling, np.minimum(self.b, most * self.a), self.b)
+        )
 
     def among(self, known: Sequence[Array]) -> "Cells":
         """Without the cells whose index in some mode after the first is not `known`."""
@@ -165,13 +169,3 @@ def predict(factors: Factors, codes: Sequence[Array]) -> Array:
         part = slice(start, start + _CACHED_CELLS)
         y[part] = predict_terms(factors, [own[part] for own in codes]).sum(axis=1)
     return y
-
-
-@kernel
-def _sampled_product(indptr: Array, indices: Array, w: Array, h: Array, out: Array) -> None:
-    for i in range(len(w)):
-        for s in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            j, total = np.uint64(indices[s]), 0.0
-            for r in range(w.shape[1]):
-                total += w[i, r] * h[j, r]
-            out[s] = total

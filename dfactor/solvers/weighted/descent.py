@@ -4,7 +4,7 @@ One pass takes the loss, updates each block's rows of the first factor, and sums
 factor. Each further factor takes a pass of its own. So an iteration's loss arrives with the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,8 +21,10 @@ from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty, Size, Terms
 from dfactor.solvers.weighted.rules import (
+    MOST_SHRINKAGE,
     LeastSquares,
     Multiplicative,
+    Newton,
     Rule,
     first_losses,
     row_losses,
@@ -63,8 +65,9 @@ class Setting:
         """Further along the last step: in logarithms, for a rule that multiplies."""
         if not momentum:
             return now
-        if isinstance(self.rule, LeastSquares):
-            return np.asarray(np.maximum(now + momentum * (now - before), 0))
+        if isinstance(self.rule, LeastSquares | Newton):
+            least = MOST_SHRINKAGE * now if isinstance(self.rule, Newton) else 0
+            return np.asarray(np.maximum(now + momentum * (now - before), least))
         floor = self.rule.floor
         return np.where(now > 0, np.maximum(pushed(now, before, momentum, floor), floor), 0)
 
@@ -115,12 +118,14 @@ def descend(
     first = Size.of(np.full((1, setting.rank), setting.scale * np.sqrt(tensor.rows)))
     state, last, streak, change = None, np.inf, 0, np.inf
     careful, repeating = setting, True
+    shares = None if data.transposed else setting.layout.penalty_shares
     undo: tuple[Any, ...] | None = None
     if accelerate and isinstance(rule, Multiplicative) and rule.exponent < 1:
         setting = replace(setting, rule=replace(rule, exponent=1.0))
 
     def sizes(own: Size, others: list[Array]) -> tuple[Size, ...]:
-        return own, *(Size.of(f[mask]) for f, mask in zip(others, tensor.present, strict=True))
+        known = zip(others, tensor.present, strict=True)
+        return own, *(Size.of(f[at], None if shares is None else shares[at]) for f, at in known)
 
     while True:
         momentum = max(streak - 1, 0) / (streak + 2) if accelerate else 0.0
@@ -149,7 +154,7 @@ def descend(
         for mode, mask in enumerate(masks, 1):
             if mode > 1:
                 sums = data.consult("mode", _mode_sums, state, setting, tuple(others), mode)
-            terms = penalty.terms(sizes(first, others), mode)
+            terms = penalty.terms(sizes(first, others), mode).borne(shares)
             losses = partial(_trial_pass, tensor, state, setting, others, mode)
             others[mode - 1] = setting.rule.step(others[mode - 1], sums, terms, losses) * mask
             change = max(change, float(np.abs(others[mode - 1] - now[mode - 1]).max()))
@@ -164,22 +169,31 @@ def _update_first(
     terms: Terms,
     momentum: float,
 ) -> tuple[Held, Any]:
-    held = held or _begin(block, setting, others, terms)
+    shares = setting.layout.penalty_shares if block.transposed else None
+    shares = None if shares is None else shares[block.index]
+
+    def terms_of(rows: Any) -> Terms:
+        return terms.borne(None if shares is None else shares[rows])
+
+    held = held or _begin(block, setting, others, terms_of)
     scored = setting.ahead(held.updated, held.before, momentum)
     updated, misfit, sums = np.zeros_like(scored), 0.0, None
     for rows, cells in setting.tiles(block):
         own = setting.rule.sums(cells, (scored[rows], *others), 0)
         losses = partial(first_losses, setting.divergence, cells, others)
-        updated[rows] = setting.rule.step(scored[rows], own, terms, losses)
+        updated[rows] = setting.rule.step(scored[rows], own, terms_of(rows), losses)
         updated[rows] *= held.present[rows, None]
         misfit += float(own[2].sum())
         sums = merge(sums, setting.rule.sums(cells, (updated[rows], *others), 1))
     moves = [float(np.abs(updated - held.updated).max(initial=0))]
-    measured = Size.of(scored[held.present]), Size.of(updated[held.present])
+    borne = None if shares is None else shares[held.present]
+    measured = Size.of(scored[held.present], borne), Size.of(updated[held.present], borne)
     return Held(held.present, scored, updated, held.updated), (misfit, *measured, moves, sums)
 
 
-def _begin(block: Block, setting: Setting, others: tuple[Array, ...], terms: Terms) -> Held:
+def _begin(
+    block: Block, setting: Setting, others: tuple[Array, ...], terms: Callable[[slice], Terms]
+) -> Held:
     present = np.ones(block.x.shape[0], bool)
     for rows, cells in setting.layout.tiles(block):
         present[rows] = cells.has_cells
@@ -189,7 +203,7 @@ def _begin(block: Block, setting: Setting, others: tuple[Array, ...], terms: Ter
     else:
         start = setting.start(block.index, 0)
     for rows, cells in setting.tiles(block) if setting.fits_first else ():
-        start[rows] = warmed(setting.rule, cells, (start[rows], *others), terms, _WARM_UP)
+        start[rows] = warmed(setting.rule, cells, (start[rows], *others), terms(rows), _WARM_UP)
     start *= present[:, None]
     return Held(present, start, start, start)
 

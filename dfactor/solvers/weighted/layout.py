@@ -15,7 +15,7 @@ from dfactor.solvers.weighted.cells import Cells
 
 _CACHED_CELLS = 2**16
 _DENSE_ROWS = 128
-_UNDER_CEILING = 0.98
+_FAINT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +32,24 @@ class Layout:
     clip: tuple[Divergence, float] | None = None
     """The loss into whose domain the targets are moved, and their typical size."""
     ceiling: float = np.inf
-    """Targets just under it are lowered, which acts as a barrier. Without one, a prediction that
-    touches the ceiling blocks every step of its row."""
+    headroom: float = 1e-6
+    """Targets are kept this far under the ceiling, which makes that a barrier. Without one, a
+    prediction that touches the ceiling blocks every step of its row."""
     trailing: int = 0
     """1 if the block's last array is not data, but the start of the first factor."""
     room: int = 2**20
     """The most numbers in any one working array."""
     depth: int = 1
     """How many numbers are summed for each row or column."""
+
+    @property
+    def penalty_shares(self) -> Array | None:
+        """A feature of almost no weight bears as little of the penalties, or they would rule it."""
+        weights = self.feature_weights
+        if weights is None or len(self.sizes) > 1:
+            return None
+        shares = np.minimum(weights / (_FAINT * np.median(weights[weights > 0])), 1)
+        return None if (shares == 1).all() else shares[:, None]
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
         x, width = block.x, prod(self.sizes)
@@ -65,8 +75,7 @@ class Layout:
             if self.clip:
                 tile = replace(tile, b=tile.a * self.clip[0].clip(tile.t, self.clip[1]))
             if self.ceiling < np.inf:
-                capped = np.minimum(tile.b, _UNDER_CEILING * self.ceiling * tile.a)
-                tile = replace(tile, b=np.where(tile.t <= self.ceiling, capped, tile.b))
+                tile = tile.capped(self.ceiling - self.headroom, self.ceiling)
             yield slice(start, stop), tile
 
     def _listed(self, b: Rows, a: Rows | None = None) -> Cells:

@@ -5,11 +5,12 @@ The centred ridge is ridge / 2 |F - c|^2 for each factor. The others are those o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfactor.ops.arrays import Array, divide
+from dfactor.ops.grams import packed
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,14 @@ class Size:
 
     gram: Array
     total: Array
-    rows: int
+    rows: float
 
     @classmethod
-    def of(cls, factor: Array) -> "Size":
-        return cls(factor.T @ factor, factor.sum(axis=0), len(factor))
+    def of(cls, factor: Array, shares: Array | None = None) -> "Size":
+        """`shares` is a column: how much of the penalties each row bears."""
+        if shares is None:
+            return cls(factor.T @ factor, factor.sum(axis=0), len(factor))
+        return cls(factor.T @ (factor * shares), shares[:, 0] @ factor, float(shares.sum()))
 
     def __add__(self, other: "Size") -> "Size":
         return Size(self.gram + other.gram, self.total + other.total, self.rows + other.rows)
@@ -38,9 +42,18 @@ class Terms:
 
     quadratic: Array
     linear: Array
+    shares: Array | float = 1.0
+    """How much of it each row bears, as a column."""
+
+    def borne(self, shares: Array | None) -> "Terms":
+        return self if shares is None else replace(self, shares=shares)
 
     def value(self, w: Array) -> Array:
-        return np.asarray(np.einsum("ij,ij->i", w, w @ self.quadratic / 2 + self.linear))
+        return np.asarray(np.vecdot(w * self.shares, w @ self.quadratic / 2 + self.linear))
+
+    def added(self, gram: Array, rhs: Array) -> tuple[Array, Array]:
+        """The rows' packed least-squares problems, with the penalty."""
+        return gram + self.shares * packed(self.quadratic), rhs - self.shares * self.linear
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ Losses: TypeAlias = Callable[[Array], Array]
 """The loss of each row of a trial factor."""
 
 _SWEEPS = 10
+MOST_SHRINKAGE = 1e-3
+"""From a prediction that has collapsed, Newton's method can only double it at each step."""
 _BACKTRACKS = 25
 _ARMIJO = 1e-4
 _ROUNDING = 1e-12
@@ -38,8 +40,36 @@ class LeastSquares:
         return gram, cross, np.zeros(0) if mode else grams.quadratic(gram, cross, factors[0])
 
     def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
-        gram = sums[0] + grams.packed(terms.quadratic)
-        return grams.sweep_each(gram, sums[1] - terms.linear, factor, _SWEEPS)
+        return grams.sweep_each(*terms.added(*sums[:2]), factor, _SWEEPS)
+
+
+@dataclass(frozen=True)
+class Newton:
+    """Towards the least point of each row's quadratic model, as far as Armijo's rule allows.
+
+    Near its ceiling a loss is far steeper in some directions than in others, and steps that follow
+    the gradient stall there.
+    """
+
+    divergence: Divergence
+    floor: float
+
+    def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
+        y = cells.predictions(factors)
+        down, up, loss = split_gradient(self.divergence, cells, factors, mode, True, y)
+        convexity = cells.a * self.divergence.convexity(cells.t, y)
+        return cells.total(convexity, factors, mode, grams.pairs), up - down, loss
+
+    def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
+        hessian, gradient, loss = sums
+        gram, rhs = terms.added(hessian, grams.times_each(hessian, factor) - gradient)
+        goal = grams.pivot_each(gram, rhs, factor)
+        goal = np.maximum(goal, np.maximum(MOST_SHRINKAGE * factor, self.floor))
+
+        def trial(length: Array) -> Array:
+            return np.asarray(factor + length * (goal - factor))
+
+        return backtrack(factor, trial, grams.times_each(gram, factor) - rhs, loss, terms, losses)
 
 
 @dataclass(frozen=True)
@@ -87,7 +117,7 @@ class ProjectedGradient:
         return backtrack(factor, trial, up - down, sums[2], terms, losses)
 
 
-Rule: TypeAlias = LeastSquares | Multiplicative | ProjectedGradient
+Rule: TypeAlias = LeastSquares | Newton | Multiplicative | ProjectedGradient
 
 
 def warmed(rule: Rule, cells: Cells, factors: Factors, terms: Terms, steps: int) -> Array:
@@ -95,12 +125,13 @@ def warmed(rule: Rule, cells: Cells, factors: Factors, terms: Terms, steps: int)
     w, *others = factors
     if isinstance(rule, LeastSquares):
         gram, cross, _ = rule.sums(cells, factors, 0)
-        gram += grams.packed(terms.quadratic)
-        return grams.sweep_each(gram, cross - terms.linear, w, _SWEEPS * steps)
+        return grams.sweep_each(*terms.added(gram, cross), w, _SWEEPS * steps)
     losses = partial(first_losses, rule.divergence, cells, others)
-    backtracks = rule.divergence.ceiling < np.inf
     for _ in range(steps):
-        sums = split_gradient(rule.divergence, cells, (w, *others), 0, with_loss=backtracks)
+        if rule.divergence.ceiling < np.inf:
+            sums = rule.sums(cells, (w, *others), 0)
+        else:
+            sums = split_gradient(rule.divergence, cells, (w, *others), 0, with_loss=False)
         w = rule.step(w, sums, terms, losses)
     return w
 
@@ -172,5 +203,5 @@ def shortfall(loss: Array, before: Array, gradient: Array, step: Array) -> Array
 
 
 def _with_penalty(factor: Array, sums: Sums, terms: Terms) -> tuple[Array, Array]:
-    up = sums[1] + factor @ terms.quadratic + np.maximum(terms.linear, 0)
-    return sums[0] + np.maximum(-terms.linear, 0), up
+    up = sums[1] + terms.shares * (factor @ terms.quadratic + np.maximum(terms.linear, 0))
+    return sums[0] + terms.shares * np.maximum(-terms.linear, 0), up

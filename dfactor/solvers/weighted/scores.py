@@ -11,16 +11,23 @@ from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Terms
-from dfactor.solvers.weighted.rules import Multiplicative, shortfall, split_gradient, warmed
+from dfactor.solvers.weighted.rules import (
+    MOST_SHRINKAGE,
+    Multiplicative,
+    shortfall,
+    split_gradient,
+    warmed,
+)
 from dfactor.solvers.weighted.solving import FLOOR
 from dfactor.solvers.weighted.tensor import check
 
 _WARM_UP = 3
 _NEWTON_STEPS = 100
 _SWEEPS = 100
-# From a prediction that has collapsed, Newton's method can only double it at each step.
-_MOST_SHRINKAGE = 1e-3
 _STUCK = 1e-8
+_HEADROOMS, _ROUGH = (2e-2, 2e-4), 1e-3
+# Of every component's total: a feature under this held only zeros, and was fitted at a floor.
+_UNSEEN = 2e-10
 _TOL = {4: 1e-4, 8: 1e-7}
 """The relative error of a row's scores, by the bytes of the data's type."""
 
@@ -32,12 +39,15 @@ class RowProblem:
     others: tuple[Array, ...]
     """The factors after the first. Cells where one is NaN are ignored."""
     terms: Terms
+    gap_prior: tuple[float, Array] | None = None
+    """Under the squared loss: a gap counts as a cell of this weight, holding what these scores
+    predict."""
 
 
 def best_rows(block: Block, problem: RowProblem) -> Array:
     """NaN for a row that has no cell. Each row stops by itself, whatever its neighbours do."""
     rank = problem.others[0].shape[1]
-    known = tuple(~np.isnan(factor[:, 0]) for factor in problem.others)
+    known = _known(problem)
     layout = replace(problem.layout, depth=rank + grams.packed_size(rank))
     others = tuple(np.nan_to_num(factor).astype(np.float64) for factor in problem.others)
     if problem.divergence != SQUARED:
@@ -50,25 +60,57 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
         if problem.divergence == SQUARED:
             found = _least_squares(cells, problem)
         else:
-            found = _newton(cells, problem, _TOL[block.x.dtype.itemsize])
+            found = _by_barriers(cells, problem, _TOL[block.x.dtype.itemsize])
         w[rows] = np.where(cells.has_cells[:, None], found, np.nan)
     return w.astype(block.x.dtype)
 
 
+def _known(problem: RowProblem) -> tuple[Array, ...]:
+    """Which indices say something of a row's scores. A count where no component has any mass
+    could only be met by raising them all."""
+    beta, weights = getattr(problem.divergence, "beta", 1), problem.layout.feature_weights
+    if not 0 < beta < 2:
+        return tuple(~np.isnan(factor[:, 0]) for factor in problem.others)
+    scales = 1 if weights is None or len(problem.others) > 1 else weights[:, None] ** (1 / beta)
+    masses = (np.nan_to_num(factor) * scales for factor in problem.others)
+    return tuple((mass > _UNSEEN * mass.sum(axis=0)).any(axis=1) for mass in masses)
+
+
 def _least_squares(cells: Cells, problem: RowProblem) -> Array:
     factors = (np.empty(0), *problem.others)
-    gram = cells.total(cells.a, factors, 0, grams.pairs) + grams.packed(problem.terms.quadratic)
-    rhs = cells.total(cells.b, factors, 0) - problem.terms.linear
-    return grams.solve_each(gram, rhs)
+    gram, rhs = cells.total(cells.a, factors, 0, grams.pairs), cells.total(cells.b, factors, 0)
+    if problem.gap_prior and problem.layout.listed and len(problem.others) == 1:
+        seen = cells.total((cells.a > 0) * 1.0, factors, 0, grams.pairs)
+        lost = grams.packed(factors[1].T @ factors[1]) - seen
+        gram, rhs = with_gap_prior(gram, rhs, lost, *problem.gap_prior)
+    return grams.solve_each(*problem.terms.added(gram, rhs))
 
 
-def _newton(cells: Cells, problem: RowProblem, tol: float) -> Array:
+def with_gap_prior(
+    gram: Array, rhs: Array, lost: Array, weight: float, usual: Array
+) -> tuple[Array, Array]:
+    pull = grams.times_each(lost, np.tile(usual.astype(np.float64), (len(lost), 1)))
+    return gram + weight * lost, rhs + weight * pull
+
+
+def _by_barriers(cells: Cells, problem: RowProblem, tol: float) -> Array:
+    """Under a ceiling, wide barriers come first, as in an interior-point method."""
+    start, ceiling = None, problem.divergence.ceiling
+    for room in _HEADROOMS if ceiling < np.inf else ():
+        start = _newton(cells.capped(ceiling - room, ceiling), problem, start, _ROUGH)
+    return _newton(cells, problem, start, tol)
+
+
+def _newton(cells: Cells, problem: RowProblem, start: Array | None, tol: float) -> Array:
     """Each look at the cells both judges a row's last step, and gives its next one."""
     divergence, others, terms = problem.divergence, problem.others, problem.terms
     w = _level_start(cells, problem)
     floor = FLOOR * w[:, :1]
-    rule = Multiplicative(divergence, floor, divergence.exponent(bool(terms.quadratic.any())))
-    trial = warmed(rule, cells, (w, *others), terms, _WARM_UP)
+    if start is None:
+        rule = Multiplicative(divergence, floor, divergence.exponent(bool(terms.quadratic.any())))
+        trial = warmed(rule, cells, (w, *others), terms, _WARM_UP)
+    else:
+        trial = np.maximum(start, floor)
     # Under the exact Hessian, the error after a step is about the square of that step.
     last_step = tol**0.75 if divergence.convex and divergence.ceiling == np.inf else tol
     moving, losses, slopes = np.arange(len(w)), np.full(len(w), np.inf), np.zeros(w.shape)
@@ -79,7 +121,7 @@ def _newton(cells: Cells, problem: RowProblem, tol: float) -> Array:
         w[accepted], losses[accepted], slopes[accepted] = trial[good], loss[good], gradient[good]
         now = w[moving]
         shorter = now + (trial - now) / 3
-        trial = np.where(good[:, None], np.maximum(goal, _MOST_SHRINKAGE * now), shorter)
+        trial = np.where(good[:, None], np.maximum(goal, MOST_SHRINKAGE * now), shorter)
         trial = np.maximum(trial, floor[moving])
         ends = good & (size <= last_step)
         # A step that is not checked may only move away from a ceiling.
@@ -106,9 +148,11 @@ def _newton_step(cells: Cells, problem: RowProblem, w: Array, tol: float) -> tup
     hessian += grams.packed(terms.quadratic)
     # Without curvature, as in a row of zeros, the gradient alone says that a score is not needed.
     start = w * hessian.any(axis=1, keepdims=True)
-    goal = grams.sweep_each(
-        hessian, grams.times_each(hessian, w) - gradient, start, _SWEEPS, tol / 10
-    )
+    rhs = grams.times_each(hessian, w) - gradient
+    if divergence.ceiling < np.inf:
+        goal = grams.pivot_each(hessian, rhs, start)
+    else:
+        goal = grams.sweep_each(hessian, rhs, start, _SWEEPS, tol / 10)
     step = goal - w
     squares = [np.einsum("ij,ij->i", grams.times_each(hessian, own), own) for own in (step, w)]
     size = np.maximum(np.abs(step).max(axis=1) / w.max(axis=1), np.sqrt(np.abs(divide(*squares))))

@@ -4,21 +4,28 @@ The search for the ridge and the way to a start take most of the iterations. So 
 get a sample of the rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from dfactor.engine import Block, Run, one_blas_thread
+from dfactor.engine import Block, Blocks, Run, one_blas_thread
 from dfactor.ops.arrays import Array
-from dfactor.ops.divergence import SQUARED
+from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.ops.grams import packed_size
 from dfactor.solvers.loop import Stop, iterate
 from dfactor.solvers.weighted.descent import Held, Point, Setting, descend
+from dfactor.solvers.weighted.layout import Layout
 from dfactor.solvers.weighted.penalty import Penalty, Terms
-from dfactor.solvers.weighted.rules import LeastSquares, Multiplicative, ProjectedGradient, Rule
+from dfactor.solvers.weighted.rules import (
+    LeastSquares,
+    Multiplicative,
+    Newton,
+    ProjectedGradient,
+    Rule,
+)
 from dfactor.solvers.weighted.sample import at_hand, sampled
 from dfactor.solvers.weighted.tensor import Tensor
 
@@ -29,13 +36,24 @@ Start: TypeAlias = tuple[Array, ...] | None
 # On a sample the ridge must also steady the other factors, and too much of it does more harm than
 # too little.
 _MORE_ROWS = 0.7
-_TRIALS = 20
-_LEAST_SQUARES_TRIAL = 15
+_TRIALS = 24
+_LEAST_SQUARES_TRIAL = 12
 _MULTIPLICATIVE_TRIAL = 30
+_JITTER = 0.1
+_HEADROOMS, _BARRIER_TOL = (1e-1, 1e-2), 1e-4
 _SQUARED_START, _START_RIDGE = 15, 0.03
 _SAMPLE_TOL, _SAMPLE_ITERATIONS = 1e-3, 100
 _LIFT = 0.05
 """The share of its mean that a factor from least squares gains, before it is multiplied."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """The factors after the first, to start from."""
+
+    others: tuple[Array, ...]
+    fitted: bool
+    """Whether they are a least-squares fit already."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +77,9 @@ class Problem:
     seed: int = 0
     start: Start = None
     """The factors after the first, whose own start may ride with the blocks."""
+    guess: Callable[[Tensor, Tensor, int, int | None], Guess | None] | None = None
+    """Without a `start`: from the data, a sample of it, the number of the restart, and the seed of
+    any cells that are held out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +106,10 @@ class Solution:
 
     def others(self, fill: float = np.nan) -> list[Array]:
         """The factors after the first, with `fill` in the rows that have no cell."""
-        masks = zip(self.tensor.present, self.point.others, strict=True)
-        return [np.where(mask[:, None], factor, fill) for mask, factor in masks]
+        tensor = self.tensor
+        masks = zip(tensor.present, tensor.zero, self.point.others, strict=True)
+        # What held only zeros has no more than a floor or the ridge gave it.
+        return [np.where(at[:, None], own * ~zero[:, None], fill) for at, zero, own in masks]
 
     def factors(self, fill: float = np.nan) -> list[Array]:
         """Every factor. Collecting the first is a pass, so the run must still be open."""
@@ -105,16 +128,32 @@ def solve(tensor: Tensor, problem: Problem) -> Solution:
             small = sampled(tensor, problem.components, problem.seed, run)
         # The ridge has to outweigh the noise's largest singular value, and grows in proportion.
         growth = _noise_edge(tensor) / _noise_edge(small or tensor)
-        if ridge == "auto" and small:
-            ridge = _tuned(small, problem) * growth * _MORE_ROWS
-        elif ridge == "auto":
-            ridge = _tuned(tensor if tensor.layout.trailing else at_hand(tensor, run), problem)
         for restart in range(problem.restarts):
-            own = replace(problem, seed=problem.seed + restart)
+            own, guess = replace(problem, seed=problem.seed + restart), None
+            if problem.guess:
+                holdout = problem.seed if ridge == "auto" and tensor.density < 0.9 else None
+                guess = problem.guess(tensor, small or tensor, restart, holdout)
+            if ridge == "auto":
+                trial = small or (tensor if tensor.layout.trailing else at_hand(tensor, run))
+                ridge, tuned = _tuned(trial, problem, guess)
+                ridge *= growth * _MORE_ROWS if small else 1
+                guess = tuned if seeks_start and not (guess and guess.fitted) else guess
             if seeks_start:
-                own = replace(own, start=_start(small or tensor, own, ridge / growth, bool(small)))
+                own = replace(
+                    own, start=_start(small or tensor, own, guess, ridge / growth, bool(small))
+                )
+            elif guess:
+                own = replace(own, start=_lifted(guess.others))
             found.append(_descend(tensor, own, ridge))
     return min(found, key=lambda solution: solution.losses[-1])
+
+
+def require_room(
+    data: Blocks, layout: Layout, divergence: Divergence, rank: int, solver: str
+) -> None:
+    size = _size_of_sums(layout, divergence, rank, solver)
+    data.require(size, "the sums for one factor", "Ask for fewer components")
+    data.require_state(3 * 8 * rank)
 
 
 def _descend(tensor: Tensor, problem: Problem, ridge: float) -> Solution:
@@ -127,24 +166,38 @@ def _descend(tensor: Tensor, problem: Problem, ridge: float) -> Solution:
     return Solution(tensor, found.model, penalty, found.losses, found.converged)
 
 
-def _start(tensor: Tensor, problem: Problem, ridge: float, is_sample: bool) -> Start:
-    """Least squares leaves a random start in far fewer iterations than the rules that multiply."""
-    divergence = tensor.divergence
-    if divergence != SQUARED and divergence.ceiling == np.inf and not tensor.layout.sparse_zeros:
+def _start(
+    tensor: Tensor, problem: Problem, guess: Guess | None, ridge: float, is_sample: bool
+) -> Start:
+    """Least squares leaves a poor start in far fewer iterations than the other rules."""
+    divergence, start = tensor.divergence, guess.others if guess else None
+    if guess and guess.fitted:  # And the sample may lack a group of rows that it has found.
+        start = guess.others if divergence == SQUARED else _lifted(guess.others)
+        is_sample = False
+    elif divergence != SQUARED:
+        start = start and _lifted(start)
         squared, in_units = replace(tensor, divergence=SQUARED), divergence.curvature(tensor.mean)
-        first = replace(problem, tol=_SAMPLE_TOL, max_iter=_SQUARED_START)
-        if tensor.data.fits(_size_of_sums(squared, problem)):
+        size = _size_of_sums(tensor.layout, SQUARED, problem.components, "als")
+        if not tensor.layout.sparse_zeros and tensor.data.fits(size):
+            first = replace(problem, tol=_SAMPLE_TOL, max_iter=_SQUARED_START, start=start)
             # Some ridge keeps a component from dying in the first steps.
             gentle = max(
                 ridge / in_units, _START_RIDGE * _flattening_ridge(squared, problem.components)
             )
-            others = _others(_descend(squared, replace(first, centred=True), gentle))
-            # A zero would stay zero for ever.
-            problem = replace(problem, start=tuple(own + _LIFT * own.mean() for own in others))
-    if not is_sample:
-        return problem.start
-    rough = replace(problem, tol=_SAMPLE_TOL, max_iter=_SAMPLE_ITERATIONS)
-    return _others(_descend(tensor, rough, ridge)) if divergence.ceiling == np.inf else None
+            start = _lifted(_others(_descend(squared, replace(first, centred=True), gentle)))
+    rough = replace(problem, tol=_SAMPLE_TOL, max_iter=_SAMPLE_ITERATIONS, start=start)
+    if divergence.ceiling < np.inf:  # Wide barriers first, as in an interior-point method.
+        for share in _HEADROOMS:
+            layout = replace(tensor.layout, headroom=share * (divergence.ceiling - tensor.mean))
+            rough = replace(rough, tol=max(problem.tol, _BARRIER_TOL), start=start)
+            start = _others(_descend(replace(tensor, layout=layout), rough, ridge))
+        return start
+    return _others(_descend(tensor, rough, ridge)) if is_sample else start
+
+
+def _lifted(others: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Under a rule that multiplies, a zero would stay zero for ever."""
+    return tuple(own + _LIFT * own.mean() for own in others)
 
 
 def _others(found: Solution) -> tuple[Array, ...]:
@@ -163,27 +216,43 @@ def _flattening_ridge(tensor: Tensor, rank: int) -> float:
     return float(2 * spread * _noise_edge(tensor) * unit)
 
 
-def _tuned(tensor: Tensor, problem: Problem) -> float:
-    """Lower the ridge from where it flattens noise, until it fails twice."""
-    order, ridge = len(tensor.shape), _flattening_ridge(tensor, problem.components)
+def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float, Guess]:
+    """Lower the ridge from where it flattens noise, until it fails twice. Also the best fit.
+
+    No trial starts cold, or its luck would count for more than its ridge: each starts from a
+    guess that is a fit, or else from the trial before it.
+    """
+    ridge = _flattening_ridge(tensor, problem.components)
     squared = tensor.divergence == SQUARED
-    problem = replace(problem, solver="auto", start=None)
     stop = Stop(0, _LEAST_SQUARES_TRIAL if squared else _MULTIPLICATIVE_TRIAL)
-    scores: list[float] = []
-    # Other losses are far from their curvature at the mean, so they search a wider range.
-    ridges = [float(ridge / (np.sqrt(2) if squared else 2) ** number) for number in range(_TRIALS)]
-    for ridge in ridges:
-        penalty = _in_units(tensor, problem, ridge)
-        setting = replace(_setting(tensor, problem, penalty), holdout=problem.seed)
-        steps = descend(tensor, setting, penalty, accelerate=not squared or order > 2)
+    start = guess.others if guess else None
+    start = start if squared or start is None else _lifted(start)
+    rng, centre = np.random.default_rng(problem.seed), tensor.centre(problem.components)
+    trials: list[tuple[float, float, tuple[Array, ...]]] = []
+    for number in range(_TRIALS):
+        own = replace(problem, solver="auto", start=start)
+        penalty = _in_units(tensor, own, ridge)
+        setting = replace(_setting(tensor, own, penalty), holdout=problem.seed)
+        steps = descend(tensor, setting, penalty, accelerate=True, start=start)
         point = iterate(steps, stop).model
         score = tensor.data.consult("score", _held_out_error, point.state, setting, point.others)
         tensor.data.report(score, "held-out error")
-        scores.append(score)
+        others = tuple(
+            np.where(at[:, None], f, centre)
+            for at, f in zip(tensor.present, point.others, strict=True)
+        )
+        trials.append((score, ridge, others))
+        scores = [trial[0] for trial in trials]
         # While the ridge flattens every component the scores barely differ, and may rise.
-        if len(scores) > 2 and min(scores[-2:]) > min(scores) and _has_moved(scores):
+        if number > 1 and min(scores[-2:]) > 0.9995 * min(scores[:-2]) and _has_moved(scores):
             break
-    return ridges[len(scores) - 1 - int(np.argmin(scores[::-1]))]
+        if not (guess and guess.fitted):  # Components that a ridge has made alike must part again.
+            start = tuple(f + _JITTER * centre * rng.random(f.shape) for f in others)
+        # Far above the best ridge, the error falls as fast as it does.
+        steep = number > 0 and score < 0.7 * scores[-2]
+        ridge /= 2 if steep or not squared else np.sqrt(2)
+    _, ridge, others = min(trials, key=lambda trial: trial[:2])
+    return float(ridge), Guess(others, False)
 
 
 def _has_moved(scores: list[float]) -> bool:
@@ -196,28 +265,31 @@ def _setting(tensor: Tensor, problem: Problem, penalty: Penalty) -> Setting:
     rule: Rule
     if problem.solver == "pg":
         rule = ProjectedGradient(divergence, FLOOR * centre)
+    elif problem.solver == "auto" and divergence.ceiling < np.inf:
+        rule = Newton(divergence, FLOOR * centre)
     elif problem.solver == "mu" or divergence != SQUARED:
         rule = Multiplicative(divergence, FLOOR * centre, divergence.exponent(penalty.active))
     else:
         rule = LeastSquares()
-    tensor.data.require(
-        _size_of_sums(tensor, problem), "the sums for one factor", "Ask for fewer components"
-    )
+    require_room(tensor.data, layout, divergence, rank, problem.solver)
     # Entries reach 1.5 times their scale, and no prediction may start at the ceiling.
     scale = min(centre, (divergence.ceiling / rank) ** (1 / len(tensor.shape)) / 1.51)
-    layout = replace(layout, depth=_depth(tensor, problem))
+    if problem.start is not None and not layout.trailing:
+        highest = np.prod([own.max(axis=0) for own in problem.start], axis=0).sum()
+        scale = min(scale, divergence.ceiling / highest / 1.51)
+    layout = replace(layout, depth=_depth(divergence, rank, problem.solver))
     fits_first = problem.solver == "auto" and problem.start is not None and not layout.trailing
     return Setting(layout, divergence, rule, rank, scale, problem.seed, fits_first=fits_first)
 
 
-def _depth(tensor: Tensor, problem: Problem) -> int:
-    rank, by_grams = problem.components, problem.solver in ("auto", "als")
-    return rank + (packed_size(rank) if by_grams and tensor.divergence == SQUARED else rank)
+def _depth(divergence: Divergence, rank: int, solver: str) -> int:
+    by_grams = solver not in ("mu", "pg") and (divergence == SQUARED or divergence.ceiling < np.inf)
+    return rank + (packed_size(rank) if by_grams else rank)
 
 
-def _size_of_sums(tensor: Tensor, problem: Problem) -> int:
-    sizes = tensor.layout.sizes
-    return 8 * _depth(tensor, problem) * (max(sizes) if tensor.layout.listed else prod(sizes))
+def _size_of_sums(layout: Layout, divergence: Divergence, rank: int, solver: str) -> int:
+    sizes = layout.sizes
+    return 8 * _depth(divergence, rank, solver) * (max(sizes) if layout.listed else prod(sizes))
 
 
 def _in_units(tensor: Tensor, problem: Problem, ridge: float) -> Penalty:

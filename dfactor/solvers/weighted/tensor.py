@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
+from dfactor.solvers.screening import are_few
 from dfactor.solvers.weighted.cells import Cells
 from dfactor.solvers.weighted.layout import Layout
 
@@ -31,13 +33,17 @@ class Tensor:
     """sum a t^2"""
     gaps: bool
     """Whether a cell is missing, outside the slices that are wholly so."""
+    emptiest: float
+    """The largest share of any slice's cells that is missing."""
+    zero: tuple[Array, ...]
+    """For each mode after the first, the indices whose every cell is 0."""
 
     @classmethod
     def of(
         cls, data: Blocks, layout: Layout, divergence: Divergence, *, clip: bool = False
     ) -> "Tensor":
         layout = replace(within_memory(layout, data), clip=(divergence, 0.0) if clip else None)
-        sums, *margins = data.reduce("survey", _survey, layout, divergence)
+        sums, fewest, *margins = data.reduce("survey", _survey, layout, divergence)
         rows, cells, weight, squares, total, energy = map(float, sums)
         if not cells:
             raise ValueError("Every value of the data is NaN, or has no weight")
@@ -45,13 +51,16 @@ class Tensor:
             raise ValueError("Every value of the data is zero, so it has no components")
         if not np.isfinite(energy):
             raise ValueError("The data has values too large to square in float64")
-        present = tuple(margin > 0 for margin in margins)
-        gaps = cells < rows * prod(int(mask.sum()) for mask in present)
+        present = tuple(counts > 0 for counts, _ in margins)
+        zero = tuple((counts > 0) & (mass == 0) for counts, mass in margins)
+        shape = [rows, *(int(mask.sum()) for mask in present)]
+        least = [min(fewest), *(counts[counts > 0].min() for counts, _ in margins)]
+        gaps, emptiest = cells < prod(shape), 1 - min(np.multiply(least, shape)) / prod(shape)
         layout = replace(layout, clip=(divergence, total / weight) if clip else None)
         if gaps:  # Cells may be held out, and zeros are cells too.
             layout = replace(layout, sparse_zeros=False)
         measures = int(cells), weight, squares, total, energy
-        return cls(data, layout, divergence, int(rows), present, *measures, gaps)
+        return cls(data, layout, divergence, int(rows), present, *measures, gaps, emptiest, zero)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,9 +68,17 @@ class Tensor:
         return self.rows, *(int(mask.sum()) for mask in self.present)
 
     @property
+    def density(self) -> float:
+        return self.cells / prod(self.shape)
+
+    def few_gaps(self, rank: int) -> bool:
+        side = min(self.shape) if len(self.shape) == 2 else prod(self.shape[1:])
+        return not self.gaps or are_few(1 - self.density, self.emptiest, rank, side)
+
+    @property
     def mean(self) -> float:
         """M, kept far enough below the loss's ceiling that any start is inside its domain."""
-        return min(self.total / self.weight, 0.99 * self.divergence.ceiling)
+        return min(self.total / self.weight, (1 - 1e-6) * self.divergence.ceiling)
 
     def centre(self, rank: int) -> float:
         return float((self.mean / rank) ** (1 / len(self.shape)))
@@ -90,21 +107,27 @@ def check(block: Block, rows: slice, cells: Cells, divergence: Divergence | None
         refuse(divergence.outside(cells.t) & (a > 0), divergence.domain + ", not {}", cells.t)
 
 
-def _survey(block: Block, layout: Layout, divergence: Divergence) -> tuple[Array, ...]:
-    sums, margins = np.zeros(6), [np.zeros(size) for size in layout.sizes]
+def _survey(block: Block, layout: Layout, divergence: Divergence) -> tuple[Any, ...]:
+    """The totals; the fewest cells of any row; and each other index's cells and sum of |b|."""
+    sums, margins = np.zeros(6), [np.zeros((2, size)) for size in layout.sizes]
+    fewest = np.inf
     for rows, cells in layout.tiles(block):
         check(block, rows, cells, None if layout.clip else divergence)
         a, height = cells.a, rows.stop - rows.start
+        seen = (a > 0).astype(np.float64)
         if cells.zeros is None:
-            counts = np.count_nonzero(cells.margin(a, 0)), np.count_nonzero(a)
-            sums[:4] += *counts, a.sum(), np.vdot(a, a)
+            by_row = cells.margin(seen, 0)
+            sums[:4] += np.count_nonzero(by_row), by_row.sum(), a.sum(), np.vdot(a, a)
         else:
             a = cells.zeros
+            by_row = np.full(height, np.count_nonzero(a))
             sums[:4] += height * np.array([1, np.count_nonzero(a), a.sum(), a @ a])
         sums[4:] += cells.b.sum(), np.vdot(cells.b, cells.t)
-        for mode, margin in enumerate(margins, 1):
+        fewest = min([fewest, *np.sort(by_row[by_row > 0])[:1]])
+        for mode, (counts, mass) in enumerate(margins, 1):
+            mass += cells.margin(abs(cells.b), mode)
             if cells.zeros is None:
-                margin += cells.margin(a, mode)
+                counts += cells.margin(seen, mode)
             else:
-                margin += np.bincount(cells.codes[mode - 1], a)
-    return sums, *margins
+                counts += height * np.bincount(cells.codes[mode - 1], a > 0)
+    return sums, [fewest], *margins

@@ -1,13 +1,16 @@
-"""One run at a time on a store: a file lock on disk, and a lease on object storage."""
+"""One writer at a time on a store: a file lock on disk, and a lease on object storage."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from dfactor.store import Location
+from dfactor.store.location import Location
+
+_PAUSE = 0.05
 
 
 class BusyError(OSError):
@@ -23,12 +26,33 @@ def locked(place: Location, seconds: float) -> Iterator[Callable[[], None]]:
         return
     path = Path(place.sibling("lock").path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(path).acquire(blocking=False)
-    except filelock.Timeout:
-        raise BusyError(f"Another run is using {place}") from None
-    with held:  # The system frees it if this process is killed.
-        yield lambda: None
+    with path.open("a") as file:
+        try:
+            held = filelock.FileLock(path).acquire(blocking=False)
+        except filelock.Timeout:
+            raise BusyError(f"Another run is using {place}") from None
+        with held:  # The system frees it if this process is killed.
+            # Whoever had the lock before may have deleted its file since it was opened here.
+            if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise BusyError(f"Another run is using {place}")
+            try:
+                yield lambda: None
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+
+
+@contextmanager
+def locked_in_turn(place: Location, seconds: float) -> Iterator[Callable[[], None]]:
+    """As `locked`, after waiting for whoever holds it."""
+    with ExitStack() as stack:
+        while True:
+            try:
+                guard = stack.enter_context(locked(place, seconds))
+                break
+            except BusyError:
+                time.sleep(_PAUSE)
+        yield guard
 
 
 @contextmanager
