@@ -50,7 +50,9 @@ def methods(solver):
     return {
         "MR": LinearRegression(fit_intercept=False),
         "PLS": PLSRegression(RANK),
-        "joint": NMFRegressor(RANK, objective="joint", solver=solver, **penalties, **plain),
+        "joint": NMFRegressor(
+            RANK, fit_intercept=False, objective="joint", solver=solver, **penalties, **plain
+        ),
         "direct": NMFRegressor(RANK),
     }
 

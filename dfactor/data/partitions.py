@@ -158,7 +158,7 @@ def _opened(frames: Sequence[Any], others: Sequence[Any]) -> list[Partitions]:
 def _matchable(indexes: Sequence[pd.Index], shuffled: bool, others: Sequence[Any]) -> Axis | None:
     """The labels to match the `others` by, if there are any. Else they are matched by position."""
     index = indexes[0].append(list(indexes[1:]))
-    counted = index.names == [None] and all(own.equals(pd.RangeIndex(len(own))) for own in indexes)
+    counted = _is_row_numbers(index)
     labelled = pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset | str | os.PathLike
     by_label = all(isinstance(own, labelled) or is_partitioned(own) for own in others)
     settled = index.is_unique and (by_label or index.is_monotonic_increasing)
@@ -169,6 +169,14 @@ def _matchable(indexes: Sequence[pd.Index], shuffled: bool, others: Sequence[Any
             "frame, or give them all an index of unique labels"
         )
     return None if counted and not index.is_unique else Axis.of_index(index, SAMPLE)
+
+
+def _is_row_numbers(index: pd.Index) -> bool:
+    """Whether it only counts the rows of each file or partition, and so labels nothing."""
+    if index.names != [None] or index.dtype.kind not in "iu":
+        return False
+    numbers = index.to_numpy()
+    return bool(((np.diff(numbers, prepend=-2) == 1) | (numbers == 0)).all())
 
 
 def _kinds(step: Any) -> set[str]:

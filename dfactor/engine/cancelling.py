@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from threading import Event
 
 import distributed
-from distributed.utils import thread_state
+from distributed.utils import thread_state  # type: ignore[attr-defined]
 
 _abandoned: ContextVar[tuple[Event, ...]] = ContextVar("abandoned", default=())
 

@@ -23,6 +23,8 @@ from dfactor.solvers.screening import clean, screen
 
 _FOLDS = 5
 _SWEEPS = 30
+# Or a component that lies mostly in a row's gaps would take any size.
+_DAMPING = 0.01
 _TILE_ROWS = 2048
 # Differences in squared error below these shares, of itself and of the data's energy, are
 # those of where a descent happened to stop.
@@ -125,7 +127,9 @@ def _errors(pieces: list[Rows], factors: list[Array], folds: list[Array]) -> tup
         for cross, gram, own in zip(crosses, whole, lost, strict=True):
             w = nnls.approximate(all_gram - gram, rhs := all_cross - cross, _SWEEPS)
             if len(holed):
-                rest = grams.packed(all_gram * (1 + 1e-10 * np.eye(len(h))) - gram) - all_lost + own
+                rest = grams.packed(all_gram * (1 + 1e-10 * np.eye(len(h))) - gram) - (
+                    all_lost - own
+                ) * grams.packed(1 - _DAMPING * np.eye(len(h)))
                 w[holed] = grams.sweep_each(rest, rhs[holed], w[holed], _SWEEPS)
                 error[holed] -= np.vecdot(w[holed], grams.times_each(own, w[holed]))
             error -= np.einsum("ij,ij->i", w, 2 * cross - w @ gram)

@@ -24,6 +24,7 @@ from dfactor.store import Location
 from tests.annotated import COUNTS, STORES, cells, dense, read, write
 
 ad = pytest.importorskip("anndata")
+anndata_adding = pytest.importorskip("dfactor.data.anndata_adding")
 OLD, NEW = dfactor.PCA(4).fit(cells()), dfactor.PCA(2, standardize=True).fit(cells())
 
 
@@ -56,6 +57,7 @@ def moments(monkeypatch, folder, action):
     with monkeypatch.context() as patch:
         for name in ("replace", "rename", "unlink", "rmdir"):
             patch.setattr(os, name, partial(watched, getattr(os, name)))
+        patch.setattr(anndata_adding, "exchange", partial(watched, anndata_adding.exchange))
         action()
     return [*copies, folder]
 

@@ -1,6 +1,7 @@
 """What may be run again, and what stops when nobody waits for it."""
 
-import _thread
+import signal
+import threading
 import time
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def test_only_known_functions_are_run_again(tmp_path):
     for theirs in (
         x.map_blocks(clip),
         x.map_blocks(clip, dtype=float, name="from-zarr-1"),
-        x.map_blocks(np.vectorize(abs), dtype=float),
+        x.map_blocks(np.vectorize(abs, [float]), dtype=float),
         x.map_blocks(np.frompyfunc(abs, 1, 1), dtype=object),
         xr.apply_ufunc(clip, labelled, dask="parallelized", output_dtypes=[float]).data,
         da.apply_along_axis(clip, 1, x, shape=(4,), dtype=float),
@@ -55,14 +56,14 @@ def test_ctrl_c_stops_each_task_within_a_block(lazy, scheduler, tmp_path, monkey
     def interrupt():
         while len(list(tmp_path.iterdir())) < 4:
             time.sleep(0.01)
-        _thread.interrupt_main()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     with dask.config.set(num_workers=2), Run("test") as run:
         data = Blocks(run, da.from_array(x, (500, -1)) if lazy else x)
-        _thread.start_new_thread(interrupt, ())
+        threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             data.reduce("slow", slow, tmp_path)
-    time.sleep(0.6)
-    begun = len(list(tmp_path.iterdir()))
-    time.sleep(0.5)
-    assert len(list(tmp_path.iterdir())) == begun < 50  # A task has 50 blocks.
+    begun = 0
+    while begun < (begun := len(list(tmp_path.iterdir()))):
+        time.sleep(0.5)
+    assert begun < 50  # Each task has as many blocks.

@@ -176,7 +176,7 @@ def test_a_column_that_is_constant_but_for_rounding(subject, dtype):
 def test_one_gap(subject, kind):
     """It changes little, or is refused by a method that says it takes none."""
     holed = X.copy()
-    holed[7, 5] = np.nan
+    holed[100, 5] = np.nan
     if kind is sp.csr_array and not get_tags(subject.model()).input_tags.sparse:
         pytest.skip("It takes no sparse data")
     try:

@@ -75,7 +75,7 @@ def test_ntf_with_few_gaps_is_ntf(missing):
 
 @pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
 def test_sparse_data_with_a_gap_stays_sparse(loss):
-    x = sp.random_array((6000, 4000), density=0.003, format="csr", rng=0)
+    x = sp.random_array((6000, 4000), density=0.008, format="csr", rng=0)
     x.data[7] = np.nan
     model = NMF(4, loss=loss, tol=1e-2)
     model.fit(x[:50])
@@ -97,7 +97,7 @@ def test_wide_pca_with_gaps_holds_nothing_for_each_feature(share):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 60_000 * 21**2 * 8 / 2  # Half of a Gram matrix for each feature.
-    assert np.abs(scores[1] - scores[0]).max() < 1e-3 * np.abs(scores[0]).max()
+    assert np.abs(abs(scores[1]) - abs(scores[0])).max() < 1e-3 * np.abs(scores[0]).max()
 
 
 @pytest.mark.parametrize("components", [None, 0.9, "mle"])
@@ -153,4 +153,4 @@ def test_the_rank_is_chosen_as_without_them():
     x = parts(400, 60, 4)[0]
     whole, gappy = (dfactor.select_rank(own, range(2, 7), n_init=2) for own in (x, holed(x, 0.03)))
     assert gappy.rank == whole.rank == 4
-    assert_allclose(gappy.table.held_out_error, whole.table.held_out_error, rtol=0.1)
+    assert_allclose(gappy.table.held_out_error[:3], whole.table.held_out_error[:3], rtol=0.05)

@@ -79,7 +79,7 @@ def test_only_a_target_that_was_negative_is_predicted_so():
     low = np.array([[0.0], [1], [8]])
     assert_allclose(model.predict(low), [[0, -14.5], [0, -12.5], [6.5, 1.5]], atol=1e-6)
     assert_allclose(model.predict(da.from_array(low, 2)), model.predict(low))
-    truth = np.array([[1.0, -14], [0, -12], [7, 1]])
+    truth = np.array([[1.0, -14.2], [0, -12], [7, 1]])
     assert model.score(low, truth) == pytest.approx(r2_score(truth, model.predict(low)))
 
 

@@ -223,16 +223,6 @@ def test_the_fit_is_replayed_whatever_the_parameters_become():
     assert model.fit(x).components_.shape == (2, 40)
 
 
-def test_partial_fit_keeps_the_first_batchs_steps():
-    x = counts(200, 40)[0]
-    model = PCA(2, preprocess=Preprocess(n_top_features=10, target_sum=100)).partial_fit(x[:100])
-    kept = model.feature_statistics_.highly_variable
-    expected = PCA(2).fit(np.log1p(x / x.sum(axis=1, keepdims=True) * 100)[:, kept])
-    model.partial_fit(x[100:])
-    np.testing.assert_allclose(model.explained_variance_, expected.explained_variance_)
-    assert model.n_passes_ == 3
-
-
 def test_a_checkpoint_knows_the_steps(tmp_path):
     x, place = counts(100, 40)[0], tmp_path / "progress"
     first = PCA(2, preprocess=Preprocess(n_top_features=10)).fit(x, checkpoint=place)

@@ -143,7 +143,8 @@ def test_the_accessor_holds_inputs_and_targets_of_one_dim(tmp_path):
     x.dfactor.nmf_regressor(3, y=y).to_zarr(tmp_path / "out.zarr", consolidated=False)
     result = xr.open_zarr(tmp_path / "out.zarr", consolidated=False)
     assert result.predictions.dims == ("time", "target_site")
-    np.testing.assert_allclose(result.predictions, result.scores @ result.components)
+    linear = result.scores @ result.components + result.intercept
+    np.testing.assert_allclose(result.predictions, linear.clip(min=0), atol=1e-12)
     np.testing.assert_allclose(result.predictions, NMFRegressor(3).fit(x, y).predict(x))
 
 

@@ -25,7 +25,7 @@ def score_error(found, x):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("shape", [(620, 1300), (50, 1500), (900, 60)])
+@pytest.mark.parametrize("shape", [(610, 640), (50, 300), (900, 60)])
 @pytest.mark.parametrize(("unit", "dtype"), [(1e4, "f8"), (1e7, "f8"), (1e6, "f4")])
 def test_scores_and_axes_beside_a_feature_in_large_units(solver, shape, unit, dtype):
     x = with_spectrum(30 / np.arange(1, 41), *shape)
@@ -115,6 +115,5 @@ def test_joint_tables_in_different_units_around_gaps():
     x = parts(300, 40, 3, noise=0.02)[0]
     holed = np.where(np.random.default_rng(0).random(x.shape) < 0.3, np.nan, x)
     tables = {"large": holed[:, :20] * 1e6, "small": holed[:, 20:] * 1e-3}
-    filled = dfactor.JointNMF(3).fit(tables).impute(tables)
-    found = np.hstack([filled["large"] / 1e6, filled["small"] / 1e-3])
+    found = dfactor.JointNMF(3).fit(tables).impute(tables) / np.repeat([1e6, 1e-3], 20)
     assert np.linalg.norm(found - x) < 0.04 * np.linalg.norm(x)

@@ -74,7 +74,7 @@ def test_every_loss_falls_and_beats_the_row_mean(loss, targets):
 
 
 def test_the_solvers_agree_and_least_squares_needs_far_fewer_iterations():
-    options = {"targets": "linear", "alpha": 0.5, "tol": 0, "max_iter": 600}
+    options = {"targets": "linear", "scale_rows": False, "alpha": 0.5, "tol": 0, "max_iter": 600}
     losses = {
         solver: UncoupledNMF(3, solver=solver, **options).fit(*release()).loss_curve_.to_numpy()
         for solver in ("auto", "als", "mu", "pg")

@@ -83,6 +83,8 @@ def separate(data: Blocks, problem: Problem) -> Separation:
         # Far from a solution FastICA is chaotic, and rounding would choose the optimum it reaches.
         w = _solve(sample or signals, w, replace(problem, algorithm="picard"), _ROUGH).model
         w = unit_rows(w)
+        # Deflation passes its errors on to later sources, so chance must not decide their order.
+        w = w[np.argsort(-np.nansum((axes.T * spreads @ np.linalg.pinv(w)) ** 2, axis=0))]
     if sample is not None:
         w = _solve(sample, w, problem, max(problem.tol, _ROUGH)).model
         w = w @ sample.correction @ np.linalg.inv(signals.correction)

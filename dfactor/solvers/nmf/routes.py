@@ -18,6 +18,8 @@ from dfactor.solvers.nmf import poisson, squared, starts
 from dfactor.solvers.nmf.objective import Factor
 from dfactor.solvers.screening import GapError
 
+_FAINTEST = 1e-16
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -131,6 +133,8 @@ def _complete(data: Blocks, request: Request, power: float) -> Found:
     """Both losses are homogeneous, so a feature's weight is a scaling of its values."""
     problem, weights = request.problem, request.layout.feature_weights
     scales = np.ones(1) if weights is None else weights**power
+    if request.units is None:  # It has no say either way, and so stays within reach of float32.
+        scales = np.where(scales > 0, np.maximum(scales, _FAINTEST * scales.max()), 0)
     if weights is not None:
         data = data.through(partial(_scaled, scales=scales))
     if not isinstance(problem.init, str):

@@ -53,7 +53,7 @@ def guess(
         found = squared.solve(tensor.data.through(step), own)
         first = found.factor.lengths, found.totals
         return weighted.Guess(_balanced(tensor, np.nan_to_num(found.factor.h), first), True)
-    if init == "random" or problem.sizes:
+    if init == "random" or (problem.sizes and (tensor.layout.listed or not dense_enough)):
         return None
     gap = np.nan if dense_enough else 0.0
     data = sample.data.through(partial(_values, layout=sample.layout, holdout=holdout, gap=gap))
@@ -98,6 +98,7 @@ def _roots(layout: weighted.Layout) -> Array | None:
 def _values(block: Block, layout: weighted.Layout, holdout: int | None, gap: float) -> Block:
     """The targets as a matrix, with `gap` in the cells that have no weight or are held out."""
     parts, roots, index = [], _roots(layout), block.index
+    layout = layout if holdout is None else replace(layout, sparse_zeros=False)
     for rows, cells in layout.tiles(block):
         seen = cells.a > 0
         if holdout is not None:

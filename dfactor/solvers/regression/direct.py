@@ -122,10 +122,12 @@ def _extreme_start(sums: Sums, components: int) -> Factors:
     rows = np.maximum(sums.cross, 0)
     shrink = divide(1.0, rows.sum(axis=1))
     left, chosen = rows @ rows.T * np.outer(shrink, shrink), list[int]()
+    # Of rows that are alike, the largest: or rounding would choose.
+    preference = 1e-9 * left.max() * divide(rows.sum(axis=1), rows.sum())
     for _ in range(components):
         lengths = np.diag(left).copy()
         lengths[chosen] = -np.inf
-        chosen.append(at := int(lengths.argmax()))
+        chosen.append(at := int((lengths + preference).argmax()))
         left -= np.outer(left[at], divide(left[at], max(lengths[at], 0)))
     w = np.zeros((len(rows), components))
     w[chosen, range(components)] = 1 / components

@@ -43,9 +43,10 @@ def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
     """Read the sums, and make them exact in spite of gaps where that is the cheaper way."""
     passes = "1, or 2 with gaps or large offsets" if problem.on_sums else "1, then one an iteration"
     pair.blocks.announce("joint" if problem.joint else "direct", passes)
-    reading = (read_for_intercept if problem.intercept else read)(
-        pair, problem.family.divergence, folds
-    )
+    if problem.intercept:
+        reading = read_for_intercept(pair, problem.family.divergence, folds, not problem.on_sums)
+    else:
+        reading = read(pair, problem.family.divergence, folds)
     if not problem.on_sums:
         return reading
     cells = len(reading.total.gappy) * pair.inputs**2 * folds

@@ -90,17 +90,21 @@ def read(pair: Pair, loss: Divergence, folds: int = 1, origin: Origin | None = N
     return _read(pair, loss, folds, origin)[0]
 
 
-def read_for_intercept(pair: Pair, loss: Divergence, folds: int) -> Reading:
-    """About the least value of each input. One pass; or two, if offsets swamp the first's sums."""
+def read_for_intercept(pair: Pair, loss: Divergence, folds: int, for_start: bool) -> Reading:
+    """About the least value of each input. One pass; or two, if offsets swamp the first's sums.
+
+    Sums that are only `for_start` never learn where the gaps are, and need y about its means.
+    """
     zero = Origin(np.zeros(pair.inputs), np.zeros(pair.targets), resolution(pair.input_dtype))
     reading, seen = _read(pair, loss, folds, zero)
     total, constant = reading.total, seen.high - seen.low <= zero.resolution * seen.high
     spread = total.centred.gram.diagonal()[~constant] / total.gram.diagonal()[:-1][~constant]
     by_x = spread.min(initial=1)
     by_y = total.centred.energy / total.energy if total.energy else 1
-    # With gaps, the start takes each target's inputs to have the means of all times.
-    eps = np.finfo(np.float32 if len(total.gappy) else pair.dtype).eps
-    if min(by_y, np.sqrt(by_x * by_y)) < eps / _TOL or by_x < _LEAST_SPREAD:
+    gaps = len(total.gappy) > 0
+    eps = np.finfo(np.float32 if gaps else pair.dtype).eps
+    swamped = min(by_y, np.sqrt(by_x * by_y)) < eps / _TOL or by_x < _LEAST_SPREAD
+    if swamped or (gaps and for_start):
         targets = zero.targets if pair.blocks.sparse else total.means()[2].astype(pair.dtype)
         return read(pair, loss, folds, Origin(seen.low, targets.astype(float), zero.resolution))
     moved = [fold.moved(seen.low, constant) for fold in reading.folds]
@@ -126,7 +130,7 @@ def _read(
         view, survey, negatives, found = _read_by_target(pair, view.x, edges, loss, origin)
     survey.require_complete(pair.blocks.run.method)
     if negatives:
-        negatives.require_noise()
+        negatives.require_noise(signed=origin is not None)
     sums = []
     for gram, rows, _, cross, counts, energy in found:
         sums.append(Sums(gram, cross.joined(), energy, rows, counts.joined(), origin=origin))

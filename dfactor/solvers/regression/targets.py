@@ -1,7 +1,7 @@
 """Which values of Y a loss can use.
 
-The squared loss takes noise that dips below zero, as in the published model. Negative values
-that are all whole numbers are no noise, but bad counts or a code for a gap, and are refused.
+The squared loss takes negative values. One or two whole ones, such as -1 or -999, are codes for
+gaps, and are refused. Without an intercept, so are any that are all whole: they are no noise.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from dfactor.ops.cells import first_cell
 from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.solvers.screening import Screened, screen
 
+_CODES = 2
+
 
 class TargetError(CellError):
     """A cell of Y, not of X, that the method cannot use."""
@@ -23,6 +25,8 @@ class TargetError(CellError):
 class Negatives:
     count: int
     whole: bool
+    levels: Array
+    """Some of the distinct values."""
     lowest: float
     row: int
     column: int
@@ -33,10 +37,11 @@ class Negatives:
         lower = min(self, other, key=lambda own: (own.lowest, own.row, own.column))
         count, whole = self.count + other.count, self.whole and other.whole
         targets = np.union1d(self.targets, other.targets)
-        return replace(lower, count=count, whole=whole, targets=targets)
+        levels = np.union1d(self.levels, other.levels)[: _CODES + 1]
+        return replace(lower, count=count, whole=whole, levels=levels, targets=targets)
 
-    def require_noise(self) -> None:
-        if self.whole:
+    def require_noise(self, *, signed: bool) -> None:
+        if self.whole and not (signed and len(self.levels) > _CODES):
             cause = (
                 f"Negative values in data, such as {self.lowest:.6g}. If it marks a gap, use NaN"
             )
@@ -67,9 +72,10 @@ def _screen(block: Block, signed: bool) -> tuple[Screened, Negatives | None]:
     below = values[values < 0]
     lowest, whole = below.min(), bool((below == np.round(below)).all())
     at = block.error("", *(first_cell(block.x, lambda v: v == lowest) or (0, 0)))
+    levels = np.unique(below if whole else lowest)[: _CODES + 1]
     by_target = np.flatnonzero((block.x < 0).sum(axis=int(block.transposed)))
     targets = block.index[by_target] if block.transposed else by_target
-    return screened, Negatives(len(below), whole, float(lowest), at.row, at.column, targets)
+    return screened, Negatives(len(below), whole, levels, float(lowest), at.row, at.column, targets)
 
 
 def _first_outside(y: Rows, loss: Divergence) -> tuple[int, int] | None:

@@ -39,7 +39,7 @@ def solve(
 ) -> Fit:
     """With `even_rows`, every row is fitted at the size of a typical one."""
     units, own, typical = np.ones(len(summary)), summary[:, SIZE], 0.0
-    if even_rows and (real := own > 0).any():
+    if even_rows and (real := (own > 0) & (summary[:, COMPARISONS] > 0)).any():
         typical = float(np.median(own[real]))
         units[real] = own[real] / typical
     layout = weighted.Layout(sizes, listed=True)

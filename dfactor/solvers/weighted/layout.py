@@ -10,12 +10,14 @@ import numpy as np
 from dfactor.engine import Block
 from dfactor.ops.arrays import Array, Rows, as_rows, csr, dense, is_sparse, row_range
 from dfactor.ops.divergence import Divergence
+from dfactor.ops.gaps import holed_rows, locate_gaps
 from dfactor.ops.weighing import weighed
 from dfactor.solvers.weighted.cells import Cells
 
 _CACHED_CELLS = 2**16
 _DENSE_ROWS = 128
 _FAINT = 0.1
+_HOLED_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +55,16 @@ class Layout:
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Cells]]:
         x, width = block.x, prod(self.sizes)
-        stays_sparse = self.listed or (
-            self.sparse_zeros and is_sparse(x) and not np.isnan(x.data).any()
-        )
+        holed = np.zeros(0, np.intp)
+        if stays_sparse := self.sparse_zeros and is_sparse(x) and not self.listed:
+            holed = holed_rows(locate_gaps(x))[0]  # Each of a few is a dense tile of its own.
+        stays_sparse = self.listed or (stays_sparse and len(holed) <= x.shape[0] // _HOLED_ROWS + 1)
         own = block.arrays[: len(block.arrays) - self.trailing]
         height = max(self.room // self.depth, 1)
         if stays_sparse:
             cells = height if len(self.sizes) > 1 else self.room
             cuts = np.searchsorted(x.indptr, np.arange(cells, x.indptr[-1], cells)).tolist()
+            cuts += [*holed.tolist(), *(holed + 1).tolist()]
         else:
             cuts, cells = [], min(max(_CACHED_CELLS, _DENSE_ROWS * width), self.room)
             height = min(height, max(cells // width, 1))
@@ -68,7 +72,7 @@ class Layout:
             arrays = [row_range(array, start, stop) for array in own]
             if self.listed:
                 tile = self._listed(*arrays)
-            elif stays_sparse:
+            elif stays_sparse and start not in holed:
                 tile = self._non_zeros(arrays[0])
             else:
                 tile = self._values(arrays, block.index[start:stop] if block.transposed else None)

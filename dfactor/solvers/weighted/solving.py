@@ -36,7 +36,7 @@ Start: TypeAlias = tuple[Array, ...] | None
 # On a sample the ridge must also steady the other factors, and too much of it does more harm than
 # too little.
 _MORE_ROWS = 0.7
-_TRIALS = 24
+_TRIALS, _PATIENCE = 24, 5
 _LEAST_SQUARES_TRIAL = 12
 _MULTIPLICATIVE_TRIAL = 30
 _JITTER = 0.1
@@ -217,11 +217,13 @@ def _flattening_ridge(tensor: Tensor, rank: int) -> float:
 
 
 def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float, Guess]:
-    """Lower the ridge from where it flattens noise, until it fails twice. Also the best fit.
+    """Lower the ridge from where it flattens noise, until it is past the best. Also the best fit.
 
     No trial starts cold, or its luck would count for more than its ridge: each starts from a
     guess that is a fit, or else from the trial before it.
     """
+    # Cells are held out, and zeros are cells too.
+    tensor = replace(tensor, layout=replace(tensor.layout, sparse_zeros=False))
     ridge = _flattening_ridge(tensor, problem.components)
     squared = tensor.divergence == SQUARED
     stop = Stop(0, _LEAST_SQUARES_TRIAL if squared else _MULTIPLICATIVE_TRIAL)
@@ -243,8 +245,7 @@ def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float
         )
         trials.append((score, ridge, others))
         scores = [trial[0] for trial in trials]
-        # While the ridge flattens every component the scores barely differ, and may rise.
-        if number > 1 and min(scores[-2:]) > 0.9995 * min(scores[:-2]) and _has_moved(scores):
+        if _is_past_the_best(scores):
             break
         if not (guess and guess.fitted):  # Components that a ridge has made alike must part again.
             start = tuple(f + _JITTER * centre * rng.random(f.shape) for f in others)
@@ -255,8 +256,11 @@ def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float
     return float(ridge), Guess(others, False)
 
 
-def _has_moved(scores: list[float]) -> bool:
-    return max(scores) > 1.001 * min(scores)
+def _is_past_the_best(scores: list[float]) -> bool:
+    """While the ridge flattens components the scores barely differ, and may rise by chance."""
+    since = len(scores) - 1 - int(np.argmax(np.array(scores) <= 1.0005 * min(scores)))
+    clearly_worse = since >= 2 and min(scores[-2:]) > 1.05 * min(scores)
+    return clearly_worse or (since >= _PATIENCE and max(scores) > 1.001 * min(scores))
 
 
 def _setting(tensor: Tensor, problem: Problem, penalty: Penalty) -> Setting:

@@ -57,8 +57,6 @@ class Tensor:
         least = [min(fewest), *(counts[counts > 0].min() for counts, _ in margins)]
         gaps, emptiest = cells < prod(shape), 1 - min(np.multiply(least, shape)) / prod(shape)
         layout = replace(layout, clip=(divergence, total / weight) if clip else None)
-        if gaps:  # Cells may be held out, and zeros are cells too.
-            layout = replace(layout, sparse_zeros=False)
         measures = int(cells), weight, squares, total, energy
         return cls(data, layout, divergence, int(rows), present, *measures, gaps, emptiest, zero)
 
