@@ -16,7 +16,7 @@ spec:
           emptyDir: {}
       containers:
         - name: scheduler
-          image: &image dfactor:0.1.0
+          image: &image dfactor:0.2.0
           args: [dask, scheduler, --protocol, tls, --dashboard-address, "127.0.0.1:8787"]
           env: &env
             - {name: DASK_CONFIG, value: /tls/dask.yaml}

@@ -22,7 +22,7 @@ spec:
               emptyDir: {}
           containers:
             - name: forecast
-              image: dfactor:0.1.0
+              image: dfactor:0.2.0
               args: [dfactor, forecast, /job/job.toml]
               envFrom:
                 - secretRef: {name: dfactor-storage}
