@@ -4,24 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from dfactor.ops.arrays import Array, Rows, csr, divide, is_sparse, with_values
-from dfactor.ops.grams import packed_size
+from dfactor.ops.arrays import Array, Rows, csr, divide, is_sparse, tiles, with_values
+from dfactor.ops.grams import packed_size, pairs
 from dfactor.ops.jit import kernel
+from dfactor.ops.products import times, transposed_times
 
 _BATCH = 128
+_TILE_CELLS = 2**18
+_MOST_PAIRS = 2**23
+# From this share of gaps on, BLAS on their dense mask is faster than visiting each.
+_MANY = 0.08
 
 
 def locate_gaps(x: Rows) -> Rows:
     """A CSR array with a one for each NaN."""
-    n, p = x.shape
+    p = x.shape[1]
     if is_sparse(x):
         at = np.flatnonzero(np.isnan(x.data))
         columns, indptr = x.indices[at], np.searchsorted(at, x.indptr)
     else:
-        at = np.flatnonzero(np.isnan(x))
-        columns, indptr = at % p, np.searchsorted(at, np.arange(n + 1) * p)
-    index = np.int32 if max(p, len(at)) < 2**31 else np.int64
-    return csr(np.ones(len(at), x.dtype), columns.astype(index), indptr.astype(index), p)
+        mask, indptr = np.isnan(x, order="C"), np.zeros(len(x) + 1, np.int64)
+        columns = np.empty(np.count_nonzero(mask) + 1, np.int32 if p < 2**31 else np.int64)
+        _locate(mask.view(np.uint8), indptr, columns)
+        columns = columns[:-1]
+    index = np.int32 if max(p, len(columns)) < 2**31 else np.int64
+    ones = np.ones(len(columns), x.dtype)
+    return csr(ones, columns.astype(index, copy=False), indptr.astype(index), p)
 
 
 def gap_rows(gaps: Rows) -> Array:
@@ -38,7 +46,7 @@ def fill_gaps(x: Rows, gaps: Rows, values: Any) -> Rows:
         data[np.isnan(data)] = values
         return with_values(x, data)
     x = x.copy("K")
-    x[gap_rows(gaps), gaps.indices] = values
+    _fill(gaps.indptr, gaps.indices, np.broadcast_to(np.asarray(values, x.dtype), gaps.nnz), x)
     return x
 
 
@@ -61,10 +69,30 @@ def holed_rows(gaps: Rows) -> tuple[Array, Rows]:
     return rows, csr(gaps.data, gaps.indices, gaps.indptr[np.append(rows, -1)], gaps.shape[1])
 
 
+def in_columns(gaps: Rows, columns: Array) -> Rows:
+    """The pattern of those ascending `columns` alone."""
+    return gaps if len(columns) == gaps.shape[1] else gaps[:, columns]
+
+
+def sums_by_row(gaps: Rows, table: Array) -> Array:
+    """gaps @ table"""
+    if not _are_many(gaps):
+        return times(gaps, table)
+    height = max(_TILE_CELLS // gaps.shape[1], 64)
+    return np.concatenate([times(tile.toarray(), table) for tile in tiles(gaps, height)])
+
+
+def sums_by_column(gaps: Rows, table: Array) -> Array:
+    """gaps' @ table"""
+    return transposed_times(gaps.toarray() if _are_many(gaps) else gaps, table)
+
+
 def gap_grams(gaps: Rows, design: Array) -> Array:
     """What each row's gaps take from its Gram matrix: the packed sum of d d' over their rows d
     of `design`."""
     k = design.shape[1]
+    if _are_many(gaps) and len(design) * packed_size(k) <= _MOST_PAIRS:
+        return sums_by_row(gaps, pairs(design))
     out = np.zeros((gaps.shape[0], packed_size(k)))
     design = np.ascontiguousarray(design, np.float64)
     _gap_grams(gaps.indptr, gaps.indices, design, np.empty((k, _BATCH)), out)
@@ -77,6 +105,31 @@ def sampled_product(pattern: Rows, w: Array, ht: Array) -> Array:
     w, ht = (np.ascontiguousarray(own, np.float64) for own in (w, ht))
     _sampled_product(pattern.indptr, pattern.indices, w, ht, out)
     return out
+
+
+def _are_many(gaps: Rows) -> bool:
+    return bool(gaps.nnz > _MANY * gaps.shape[0] * gaps.shape[1])
+
+
+@kernel
+def _locate(mask: Array, indptr: Array, columns: Array) -> None:
+    """`columns` has one place to spare, so that no cell needs a branch."""
+    for i in range(len(mask)):
+        row, found = mask[i], np.uint8(0)
+        at = np.uint64(indptr[i])
+        for j in range(len(row)):
+            found |= row[j]
+        for j in range(len(row) if found else 0):
+            columns[at] = j
+            at += np.uint64(row[j])
+        indptr[i + 1] = at
+
+
+@kernel
+def _fill(indptr: Array, indices: Array, values: Array, x: Array) -> None:
+    for i in range(len(x)):
+        for s in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            x[i, np.uint64(indices[s])] = values[s]
 
 
 @kernel

@@ -145,7 +145,7 @@ def _complete(block: Block, used: Array) -> Array:
 def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
     used, found = projection.used, []
     centre = np.zeros(len(used)) if projection.centre is None else np.nan_to_num(projection.centre)
-    design = np.ascontiguousarray(design, np.float64)
+    design = np.nan_to_num(np.ascontiguousarray(design, np.float64))
     height = min(max(_GAP_CELLS // len(used), 8), max(_GAP_CELLS // design.shape[1] ** 2, 1))
     for tile in tiles(x, _height(design.shape[1] ** 2) if is_sparse(x) else height):
         tile = clean(Block(0, (tile,)), used, drop=False).x

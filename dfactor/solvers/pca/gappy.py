@@ -10,7 +10,14 @@ from dfactor.engine import Block, Blocks, one_blas_thread
 from dfactor.engine.partition import merge
 from dfactor.ops import grams
 from dfactor.ops.arrays import Array, Rows, dense, divide, is_sparse, tiles, with_values
-from dfactor.ops.gaps import fill_gaps, gap_grams, holed_rows, locate_gaps
+from dfactor.ops.gaps import (
+    fill_gaps,
+    gap_grams,
+    holed_rows,
+    in_columns,
+    locate_gaps,
+    sums_by_column,
+)
 from dfactor.ops.moments import Moments
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.rounding import real_squares
@@ -119,7 +126,7 @@ def _expectations(block: Block, columns: _Columns, model: _Model) -> Any:
         cross = times(x, scaled) - centre @ scaled
         found, part = em.posterior(gram, cross, holed, gap_grams(gaps, loadings), model.noise)
         cross = transposed_times(x, found.means) - np.outer(centre, found.means.sum(axis=0))
-        lost = transposed_times(gaps[:, columns.holed], found.holed_moments)
+        lost = sums_by_column(in_columns(gaps, columns.holed), found.holed_moments)
         total = merge(total, (found.moments, cross * columns.factor[:, None], lost, part))
     return total
 

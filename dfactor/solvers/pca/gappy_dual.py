@@ -8,8 +8,8 @@ import numpy as np
 
 from dfactor.engine import Block, Blocks, one_blas_thread
 from dfactor.ops import grams
-from dfactor.ops.arrays import Array, Rows, csr, divide, row_range
-from dfactor.ops.gaps import gap_grams, holed_rows
+from dfactor.ops.arrays import Array, csr, divide, row_range
+from dfactor.ops.gaps import holed_rows, in_columns, sums_by_column, sums_by_row
 from dfactor.ops.products import times, transposed_times
 from dfactor.solvers.loop import extrapolated
 from dfactor.solvers.pca import em
@@ -85,8 +85,9 @@ def _whitened(scores: em.Posterior, center: bool) -> em.Posterior:
 
 def _loadings(
     features: Features, center: bool, present: Array, scores: em.Posterior
-) -> tuple[Array, Array, Rows]:
-    """[W, offset], the features' products with the scores, and their gaps by holed sample."""
+) -> tuple[Array, Array, Array]:
+    """[W, offset], the features' products with the scores, and what each holed sample lacks of
+    the former's Gram matrix."""
     x, means = features.block.x, np.zeros((len(present), len(scores.spread)))
     means[present] = scores.means
     cross = times(x, means) - np.outer(features.rest, means.sum(axis=0))
@@ -96,22 +97,22 @@ def _loadings(
         gaps = csr(
             np.zeros(0), np.zeros(0, np.int32), np.zeros(len(cross) + 1, np.int32), len(means)
         )
-    gaps = gaps[:, np.flatnonzero(present)[scores.holed]]
+    gaps = in_columns(gaps, np.flatnonzero(present)[scores.holed])
     moments, table, solved = scores.moments, scores.holed_moments, np.empty(cross.shape)
-    height = max(_TILE_CELLS // table.shape[1], 1)
+    height, lost = max(_TILE_CELLS // table.shape[1], 1), np.zeros(table.shape)
     for start in range(0, len(cross), height):
         rows = slice(start, start + height)
         holed, own = holed_rows(row_range(gaps, start, start + height))
-        solved[rows] = em.regression(moments, cross[rows], holed, times(own, table), center)
-    return solved, cross, gaps
+        solved[rows] = em.regression(moments, cross[rows], holed, sums_by_row(own, table), center)
+        lost += sums_by_column(own, grams.pairs(solved[rows][holed]))
+    return solved, cross, lost
 
 
 def _sums(block: Block, problem: Problem, present: Array, scores: em.Posterior) -> Any:
     """The sums for `em.posterior`, and the squares that the loadings leave."""
     features = Features.of(block, problem)
-    solved, cross, gaps = _loadings(features, problem.center, present, scores)
+    solved, cross, lost = _loadings(features, problem.center, present, scores)
     products = transposed_times(features.block.x, solved) - features.rest @ solved
-    lost = gap_grams(gaps.T.tocsr(), solved)
     return solved.T @ solved, products, lost, em.residual(features.squares, solved, cross)
 
 
