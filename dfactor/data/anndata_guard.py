@@ -17,9 +17,14 @@ from dfactor.store import Location
 
 @cache
 def install() -> None:
-    """The methods of an AnnData look these up when they are called."""
+    """The methods of an AnnData look these up when they are called. A writer that was imported
+    earlier cannot be replaced, so the function that its decorator calls is wrapped as well."""
     for name in ("write_h5ad", "write_zarr"):
-        setattr(ad.io, name, _guarded(getattr(ad.io, name)))
+        write = getattr(ad.io, name)
+        for cell in write.__closure__ or ():
+            if getattr(cell.cell_contents, "__name__", None) == name:
+                cell.cell_contents = _guarded(cell.cell_contents)
+        setattr(ad.io, name, _guarded(write))
 
 
 def _guarded(write: Callable[..., None]) -> Callable[..., None]:

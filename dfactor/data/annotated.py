@@ -15,6 +15,7 @@ from dfactor.data.labels import COMPONENT, Axis, Part, coordinates
 from dfactor.data.matrix import Matrix
 from dfactor.data.regroup import in_rows, is_in_columns
 from dfactor.engine.plan import holds_sparse, row_bytes
+from dfactor.ops.logged import LogMark
 
 CELL, GENE = "cell", "gene"
 
@@ -41,9 +42,14 @@ def from_anndata(adata: Any, dim: Any, features: Axis | None) -> Matrix:
         values, axes = _transposed(values), axes[::-1]
     if is_in_columns(values) and holds_sparse(values):
         values = in_rows(values)
-    logged = adata.uns.get("log1p")  # scanpy's mark.
-    base = (dict(logged).get("base") or np.e) if isinstance(logged, Mapping) else None
-    return Matrix(values, *axes, log_bases=(base,))
+    return Matrix(values, *axes, log_marks=(_log_mark(adata),))
+
+
+def _log_mark(adata: Any) -> LogMark | None:
+    """From what scanpy's ``log1p`` and ``scale`` leave behind."""
+    if not isinstance(logged := adata.uns.get("log1p"), Mapping):
+        return None
+    return LogMark(logged.get("base") or np.e, scaled={"mean", "std"} <= set(adata.var.columns))
 
 
 def axes_of(adata: Any) -> tuple[Axis, Axis]:

@@ -28,7 +28,8 @@ def lazy_compressed(
 ) -> da.Array:
     """CSR chunks of whole rows, or CSC chunks of whole columns, of about the same bytes each.
 
-    `data` and `indices` answer slices in any process.
+    `data` and `indices` answer slices in any process. The chunks are SciPy's matrices, since
+    AnnData cannot save its sparse arrays from Dask, nor scanpy normalize them.
     """
     length, width = shape[::-1] if by_column else shape
     indptr, dtype = indptr.astype(np.int64), np.dtype(dtype or data.dtype)
@@ -42,7 +43,7 @@ def lazy_compressed(
     read = _read_columns if by_column else _read_rows
     calls = [(read, data, indices, indptr[a : b + 1], width, dtype, str(place)) for a, b in spans]
     chunks = tuple(b - a for a, b in spans), (width,)
-    meta = (sp.csc_array if by_column else sp.csr_array)((0, 0), dtype=dtype)
+    meta = (sp.csc_matrix if by_column else sp.csr_matrix)((0, 0), dtype=dtype)
     row_bytes = float(ends[-1]) / max(shape[0], 1)
     return from_calls(calls, chunks[::-1] if by_column else chunks, meta, place, row_bytes)
 
@@ -56,12 +57,13 @@ def _read_rows(
     if columns.size and columns.view(columns.dtype.str.replace("i", "u")).max() >= width:
         raise ValueError(f"{place} is damaged: it has an index beyond its shape")
     index_type = np.int32 if max(width, columns.size) < 2**31 else np.int64
-    return csr(
+    rows = csr(
         data[where].astype(dtype, copy=False),
         columns.astype(index_type, copy=False),
         (indptr - indptr[0]).astype(index_type),
         width,
     )
+    return sp.csr_matrix(rows)
 
 
 def _read_columns(*arguments: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,9 +92,16 @@ def require_changeable(place: Location) -> None:
         raise ValueError(f"{place} cannot be changed in object storage. Convert it to Zarr")
     if not os.access(place.path, os.W_OK):
         raise PermissionError(f"Cannot write {place}: it is read-only")
-    names = (os.fsdecode(own.name) for own in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE))
-    if any(place.holds(name) for name in names):
-        raise OSError(f"Cannot write {place} while it is open elsewhere, as a backed AnnData is")
+    place.require_writable()
+
+
+def require_closed(place: Location) -> None:
+    for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
+        with suppress(ValueError):  # Another thread has closed it since.
+            if place.holds(os.fsdecode(file.name)):
+                raise OSError(
+                    f"Cannot write {place} while it is open elsewhere, as a backed AnnData is"
+                )
 
 
 def _kept_from_writers(place: Location) -> Any:

@@ -22,7 +22,7 @@ def as_joined(tables: Mapping[Hashable, Any], dim: Dims) -> Matrix:
     """
     if not tables:
         raise ValueError("The dict of tables is empty")
-    paired = zip(tables, together(*tables.values()), strict=True)
+    paired = zip(tables, together(*tables.values(), spare_rows=False), strict=True)
     matrices = {name: as_matrix(table, dim) for name, table in paired}
     samples, values, parts, coords = next(iter(matrices.values())).samples, [], [], []
     for name, matrix in matrices.items():
@@ -43,5 +43,5 @@ def as_joined(tables: Mapping[Hashable, Any], dim: Dims) -> Matrix:
         samples,
         Axis("xarray", tuple(parts), xr.merge(coords)),
         sources=tuple(source for matrix in matrices.values() for source in matrix.sources),
-        log_bases=tuple(next(iter(matrix.log_bases), None) for matrix in matrices.values()),
+        log_marks=tuple(next(iter(matrix.log_marks), None) for matrix in matrices.values()),
     )

@@ -14,6 +14,7 @@ from dfactor.engine import Block, Blocks, Run
 from dfactor.engine.partition import Step
 from dfactor.engine.plan import holds_sparse
 from dfactor.ops.arrays import Array, as_rows, float_type
+from dfactor.ops.logged import LogMark
 
 _WIDE_FEATURES = 1000
 
@@ -33,8 +34,8 @@ class Matrix:
     """The size of a typical row after `steps`, where they change it and it is known."""
     raw_features: Axis | None = None
     """Those of `values`, once a step has changed them."""
-    log_bases: tuple[float | None, ...] = ()
-    """For each variable: the base of the log(1 + x) that its file says was taken of it."""
+    log_marks: tuple[LogMark | None, ...] = ()
+    """For each variable: the log(1 + x) that its file says was taken of it."""
 
     @property
     def shape(self) -> tuple[int, int]:

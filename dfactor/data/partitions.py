@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -41,7 +42,7 @@ def is_partitioned(data: Any) -> bool:
 
 
 def are_aligned(one: Any, other: Any) -> bool:
-    """Whether both come from one frame, row by row."""
+    """Whether both come from one frame, partition by partition."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
     return is_partitioned(one) and is_partitioned(other) and are_co_aligned(one.expr, other.expr)
@@ -115,31 +116,42 @@ class Partitions:
         return dd.from_delayed(parts, meta, verify_meta=False)
 
 
-def together(*data: Any) -> tuple[Any, ...]:
-    """Arguments that each have a row for each sample, with any that are Dask's as `Partitions`."""
+def together(*data: Any, spare_rows: bool = True) -> tuple[Any, ...]:
+    """Arguments that each have a row for each sample, with any that are Dask's as `Partitions`.
+
+    With `spare_rows`, the later ones may have rows that the first lacks.
+    """
     found = list(data)
     for first, frame in enumerate(data):
         if is_partitioned(found[first]):
             group = [i for i, own in enumerate(found) if i == first or are_aligned(frame, own)]
             others = [own for i, own in enumerate(data) if i not in group and own is not None]
-            for i, own in zip(group, _opened([data[i] for i in group], others), strict=True):
+            opened = _opened([data[i] for i in group], others, spare_rows)
+            for i, own in zip(group, opened, strict=True):
                 found[i] = own
     return tuple(found)
 
 
 def with_text_names(result: Any) -> Any:
     """Parquet takes no other names for columns."""
-    plain = result.ndim == 1 or result.columns.inferred_type == "string"
+    if result.ndim == 1:
+        return result.rename("prediction" if result.name is None else str(result.name))
+    plain = result.columns.inferred_type == "string"
     return result if plain else result.set_axis(result.columns.map(str), axis=1)
 
 
-def _opened(frames: Sequence[Any], others: Sequence[Any]) -> list[Partitions]:
+def _opened(
+    frames: Sequence[Any], others: Sequence[Any], spare_rows: bool = True
+) -> list[Partitions]:
     """`frames` are aligned. Their index is read only if there are `others` to be matched to it."""
     import dask.dataframe as dd
 
     settings = {"enforce_metadata": False, "transform_divisions": False}
-    bundles = dd.map_partitions(_bundle, *frames, meta=frames[0]._meta, **settings).optimize()
-    parts, backend = bundles.to_delayed(), active_backend()
+    bundle = partial(_bundle, [getattr(own._meta, "columns", None) for own in frames], spare_rows)
+    # Fusing several frames loses the tasks of a statistic that one of them uses.
+    bundles = dd.map_partitions(bundle, *frames, meta=frames[0]._meta, **settings)
+    bundles = bundles.optimize(fuse=len(frames) == 1)
+    parts, backend = bundles.to_delayed(optimize_graph=False), active_backend()
     repeatable = all(map(_is_repeatable, frames))
     room = backend.memory * backend.processes * _KEPT_SHARE / len(parts)
     runs = [delayed(_Run.of)(own, np.inf if repeatable else room, bool(others)) for own in parts]
@@ -148,6 +160,7 @@ def _opened(frames: Sequence[Any], others: Sequence[Any]) -> list[Partitions]:
     axis = Axis("frame", (Part((SAMPLE,), (sum(lengths),)),))
     if others:
         shuffled = any("Shuffle" in name for step in bundles.expr.walk() for name in _kinds(step))
+        shuffled |= any(map(_renumbers, frames[0].expr.walk()))
         axis = _matchable(indexes, shuffled, others) or axis
     return [
         Partitions(runs, i, lengths, frame._meta, sources_of(frame), axis)
@@ -168,7 +181,26 @@ def _matchable(indexes: Sequence[pd.Index], shuffled: bool, others: Sequence[Any
             "cannot be paired with those of another table. Take X, y and the weights from one "
             "frame, or give them all an index of unique labels"
         )
-    return None if counted and not index.is_unique else Axis.of_index(index, SAMPLE)
+    if not counted or index.is_unique:
+        return Axis.of_index(index, SAMPLE)
+    if any(
+        isinstance(own, pd.Series | pd.DataFrame) and _is_reordered(own.index) for own in others
+    ):
+        raise ValueError(
+            "The index of the Dask DataFrame only counts the rows of each file, and the table to "
+            "pair with it has been reordered. Give both an index of unique labels or, if their "
+            "rows are in the same order, pass that table as an array"
+        )
+    return None
+
+
+def _renumbers(step: Any) -> bool:
+    return "Merge" in _kinds(step) and not (step.left_index or step.right_index)
+
+
+def _is_reordered(index: pd.Index) -> bool:
+    numbered = index.names == [None] and index.dtype.kind in "iu"
+    return numbered and not (index.is_monotonic_increasing or _is_row_numbers(index))
 
 
 def _is_row_numbers(index: pd.Index) -> bool:
@@ -197,8 +229,29 @@ def _plain_type(meta: Any) -> np.dtype[Any]:
     return np.asarray(meta).dtype
 
 
-def _bundle(*members: Any) -> tuple[Any, ...]:
-    return members
+def _bundle(columns: Sequence[Any], spare_rows: bool, *members: Any) -> tuple[Any, ...]:
+    """With the rows of the first, and the `columns` that Dask lists: their order may differ."""
+    return tuple(
+        _in_rows(members[0].index, _in_columns(names, member), spare_rows)
+        for names, member in zip(columns, members, strict=True)
+    )
+
+
+def _in_columns(columns: pd.Index | None, member: Any) -> Any:
+    return member if columns is None or member.columns.equals(columns) else member[columns]
+
+
+def _in_rows(index: pd.Index, member: Any, spare_rows: bool) -> Any:
+    if member.index.equals(index):
+        return member
+    problem = "Tables from one Dask DataFrame have different rows"
+    if not member.index.is_unique:
+        raise ValueError(f"{problem}, and an index that repeats. Filter or sort the frame first")
+    rows = member.index.get_indexer(index)
+    spare = 0 if spare_rows else int((~member.index.isin(index)).sum())
+    if lacking := int((rows < 0).sum()) + spare:
+        raise ValueError(f"{problem}: in one partition, one lacks {lacking} samples of another")
+    return member.iloc[rows]
 
 
 def _values(run: _Run, position: int, length: int, columns: Any, dtype: np.dtype[Any]) -> Array:
@@ -223,5 +276,5 @@ def _labelled(values: Array, run: _Run, columns: pd.Index | None) -> Any:
 
 def _frame(values: Array, index: pd.Index, columns: pd.Index | None) -> Any:
     if columns is None:
-        return pd.Series(values, index)
+        return with_text_names(pd.Series(values, index))
     return with_text_names(pd.DataFrame(values, index, columns))

@@ -6,6 +6,8 @@ from typing import Any
 import dask.array as da
 import pandas as pd
 import xarray as xr
+from dask.task_spec import Task
+from fsspec.core import OpenFile
 
 from dfactor.data.zarr_chunks import read_directly
 from dfactor.engine.plan import SOURCES
@@ -42,8 +44,14 @@ def _places(data: Any) -> Iterator[str]:
     elif isinstance(data, da.Array):
         yield from read_directly(data)[1]
     elif hasattr(data, "to_dask_array") and not isinstance(data, pd.DataFrame):
-        for step in data.expr.walk():
-            paths = step.operand("path") if "path" in step._parameters else []
-            yield from (
-                str(Location.of(own)) for own in (paths if isinstance(paths, list) else [paths])
-            )
+        yield from (str(Location.of(own)) for step in data.expr.walk() for own in _paths(step))
+
+
+def _paths(step: Any) -> list[Any]:
+    """Of a step of a Dask DataFrame. One that reads text has a task for each piece of a file."""
+    operands = dict(zip(step._parameters, step.operands, strict=False))
+    if (paths := operands.get("path")) is not None:
+        return paths if isinstance(paths, list) else [paths]
+    tasks = (own for iterable in operands.get("iterables", ()) for own in iterable)
+    given = (own for task in tasks if isinstance(task, Task) for own in task.args)
+    return [own.full_name for own in given if isinstance(own, OpenFile)]

@@ -167,7 +167,7 @@ class _MatrixMarket:
                 [e[(start <= e["cell"]) & (e["cell"] < stop)] for e in self.entries()]
             )
         shape = stop - start, self.shape[1]
-        return sp.csr_array((found["value"], (found["cell"] - start, found["gene"])), shape)
+        return sp.csr_matrix((found["value"], (found["cell"] - start, found["gene"])), shape)
 
     @contextmanager
     def _pieces(self) -> Iterator[Any]:
@@ -208,5 +208,5 @@ def _open_matrix_market(place: Location) -> da.Array:
         starts = entries["cell"] // heights[0] * heights[0]
         for start, rows in pd.Series(starts).groupby(starts).indices.items():
             matrix.scratch.append(str(start), entries[rows])
-    meta = sp.csr_array((0, 0), dtype=np.float32)
+    meta = sp.csr_matrix((0, 0), dtype=np.float32)
     return from_reader(matrix.read, (heights, (genes,)), meta, place, 8 * size + 4)

@@ -17,7 +17,7 @@ from dfactor.engine import Block, Run
 from dfactor.models.parameters import Count, check_parameters
 from dfactor.ops.arrays import Array, Rows
 from dfactor.solvers import preprocessing
-from dfactor.solvers.logged import AsCounts
+from dfactor.solvers.as_counts import AsCounts
 from dfactor.solvers.preprocessing import Steps, Table
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -197,7 +197,7 @@ class Prepared(Axis):
 
 
 def _as_counts(matrix: Matrix) -> Matrix:
-    return matrix.then(AsCounts(tuple(edges_of(matrix.features).tolist()), matrix.log_bases))
+    return matrix.then(AsCounts(tuple(edges_of(matrix.features).tolist()), matrix.log_marks))
 
 
 def _share(mean: Array, there: Array) -> float:

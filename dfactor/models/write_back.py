@@ -90,11 +90,14 @@ def write_back(
 
 
 def _require_writable(place: Location) -> None:
-    from dfactor.data.hdf5 import require_changeable
+    from dfactor.data.hdf5 import require_changeable, require_closed
 
-    if not place.is_zarr():
-        require_changeable(place)
-    place.require_writable()
+    if place.is_zarr():
+        place.require_writable()
+        return
+    require_changeable(place)
+    with locked_in_turn(place, _LEASE_SECONDS):  # Another writer has it open during its turn.
+        require_closed(place)
 
 
 def _refuse_taken(slots: list[tuple[str, str]], overwrite: bool) -> None:

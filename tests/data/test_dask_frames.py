@@ -138,3 +138,51 @@ def test_scores_go_on_into_other_models_and_back():
     assert_allclose(pca.inverse_transform(scores).compute(), TABLE[FEATURES], atol=1e-9)
     second = PCA(2).fit(scores)
     assert_allclose(second.transform(pca.transform(TABLE)), second.transform(scores).compute())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x.sample(frac=1),
+        lambda x: x[x.b > 0.3],
+        lambda x: x.map_partitions(lambda part: part.sort_values("a")),
+        lambda x: (x - x.mean()) / x.std(),
+    ],
+)
+def test_targets_follow_a_step_that_only_x_took(step, scheduler):
+    frame = lazy()
+    x = step(frame[FEATURES])
+    wanted = LinearDiscriminantAnalysis().fit(x.compute()[FEATURES], TABLE.kind)
+    assert_allclose(LinearDiscriminantAnalysis().fit(x, frame.kind).means_, wanted.means_)
+
+
+def test_columns_are_taken_by_name_where_dask_lists_them_in_another_order():
+    x = lazy(table := TABLE[["c", "a", "b"]] * [1, 5, 25])
+    found, wanted = PCA(2).fit(x - x.mean()), PCA(2).fit(table)
+    assert_allclose(found.transform(table - table.mean()), wanted.transform(table), atol=1e-9)
+
+
+def test_rows_that_cannot_be_paired_are_refused(tmp_path):
+    frame, lda = lazy(parts=1), LinearDiscriminantAnalysis()
+    with pytest.raises(ValueError, match=f"lacks {(TABLE.a <= 0.1).sum()} samples"):
+        lda.fit(frame[FEATURES], frame[frame.a > 0.1].kind)
+    with pytest.raises(ValueError, match=f"lacks {(TABLE.a <= 0.1).sum()} samples"):
+        dfactor.JointNMF(1).fit({"few": frame[frame.a > 0.1][["a"]], "all": frame[["b", "c"]]})
+    with pytest.raises(ValueError, match="A shuffle or a merge"):
+        lda.fit(frame.merge(TABLE[["key"]][::-1], how="right")[FEATURES], frame.kind)
+    lazy().to_parquet(tmp_path, write_index=False)
+    with pytest.raises(ValueError, match="has been reordered"):
+        lda.fit(dd.read_parquet(tmp_path)[FEATURES], TABLE.kind.sort_values())
+
+
+def test_predictions_can_be_written_to_parquet(tmp_path):
+    lda = LinearDiscriminantAnalysis().fit(TABLE[FEATURES], TABLE.kind)
+    lda.predict(lazy()[FEATURES]).to_frame().to_parquet(tmp_path)
+    assert list(pd.read_parquet(tmp_path).prediction) == list(lda.predict(TABLE[FEATURES]))
+
+
+def test_scores_do_not_replace_the_text_file_that_they_come_from(tmp_path):
+    TABLE[FEATURES].to_csv(path := tmp_path / "table.csv", index=False)
+    with pytest.raises(FileExistsError, match="overlaps the input"):
+        dfactor.export(PCA(2).fit_transform(dd.read_csv(path)), path, overwrite=True)
+    assert_allclose(pd.read_csv(path), TABLE[FEATURES])

@@ -3,6 +3,8 @@
 import http.server
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 import zarr
 from click.testing import CliRunner
@@ -131,6 +134,22 @@ def test_an_opened_anndata_is_not_saved_over_its_own_file(store, change, tmp_pat
     assert_array_equal(dense(read(path).X), COUNTS)
     getattr(adata.to_memory(), save)(path)
     assert_array_equal(dense(read(path).X), COUNTS[: adata.n_obs])
+
+
+def test_a_writer_that_was_imported_first_refuses_too(tmp_path):
+    path = write(cells(), tmp_path, "h5ad")
+    program = "from anndata.io import write_h5ad as save; import dfactor, sys; p = sys.argv[1]"
+    command = [sys.executable, "-c", f"{program}; save(p, dfactor.open(p))", str(path)]
+    assert "would destroy" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert_array_equal(dense(read(path).X), COUNTS)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, sp.csc_matrix])
+@pytest.mark.parametrize("store", STORES)
+def test_an_opened_sparse_anndata_is_saved_under_another_name(kind, store, tmp_path):
+    adata = dfactor.open(write(ad.AnnData(kind(COUNTS)), tmp_path, store))
+    adata.write_h5ad(tmp_path / "other.h5ad")
+    assert_array_equal(dense(ad.read_h5ad(tmp_path / "other.h5ad").X), COUNTS)
 
 
 def labelled(x):

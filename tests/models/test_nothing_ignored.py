@@ -140,6 +140,19 @@ class TestLoggedData:
         adata.X = adata.layers["counts"]
         assert_allclose(model.fit_transform(adata), model.fit_transform(COUNTS), atol=1e-5)
 
+    def test_normalized_counts_under_the_mark_are_counts(self, scanpy):
+        adata, model = self.logged(scanpy), PCA(3, preprocess=Preprocess(n_top_features=30))
+        adata.X = np.expm1(adata.X)
+        assert_allclose(model.fit_transform(adata), model.fit_transform(COUNTS), atol=1e-3)
+
+    def test_scaled_data_is_refused_until_the_counts_are_back(self, scanpy):
+        adata, model = self.logged(scanpy), PCA(3, preprocess=Preprocess(n_top_features=30))
+        scanpy.pp.scale(adata, zero_center=False, max_value=10)
+        with pytest.raises(ValueError, match="logged and scaled"):
+            model.fit(adata)
+        adata.X = adata.layers["counts"]
+        assert_allclose(model.fit_transform(adata), model.fit_transform(COUNTS), atol=1e-5)
+
     def test_each_table_has_its_own_mark(self, scanpy):
         model = dfactor.JointNMF(3, preprocess=Preprocess(n_top_features=None))
         wanted = model.fit_transform({"rna": scanpy.AnnData(COUNTS), "other": COUNTS[:, :9]})
