@@ -79,12 +79,12 @@ def sums_by_row(gaps: Rows, table: Array) -> Array:
     if not _are_many(gaps):
         return times(gaps, table)
     height = max(_TILE_CELLS // gaps.shape[1], 64)
-    return np.concatenate([times(tile.toarray(), table) for tile in tiles(gaps, height)])
+    return np.concatenate([_mask(tile) @ table for tile in tiles(gaps, height)])
 
 
 def sums_by_column(gaps: Rows, table: Array) -> Array:
     """gaps' @ table"""
-    return transposed_times(gaps.toarray() if _are_many(gaps) else gaps, table)
+    return transposed_times(_mask(gaps) if _are_many(gaps) else gaps, table)
 
 
 def gap_grams(gaps: Rows, design: Array) -> Array:
@@ -105,6 +105,12 @@ def sampled_product(pattern: Rows, w: Array, ht: Array) -> Array:
     w, ht = (np.ascontiguousarray(own, np.float64) for own in (w, ht))
     _sampled_product(pattern.indptr, pattern.indices, w, ht, out)
     return out
+
+
+def _mask(gaps: Rows) -> Array:
+    mask = np.zeros(gaps.shape)
+    _fill(gaps.indptr, gaps.indices, np.broadcast_to(1.0, gaps.nnz), mask)
+    return mask
 
 
 def _are_many(gaps: Rows) -> bool:

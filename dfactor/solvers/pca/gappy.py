@@ -121,7 +121,7 @@ def _expectations(block: Block, columns: _Columns, model: _Model) -> Any:
     width = max(block.x.nnz // max(block.x.shape[0], 1), 1) if is_sparse(block.x) else len(scaled)
     for tile in tiles(block.x, max(_TILE_CELLS // max(width, len(gram) ** 2 // 2), 256)):
         gaps = locate_gaps(tile)
-        x, centre = _centred(fill_gaps(tile, gaps, 0), gaps, columns.centre)
+        x, centre = _centred(tile, gaps, columns.centre)
         holed, gaps = holed_rows(gaps)
         cross = times(x, scaled) - centre @ scaled
         found, part = em.posterior(gram, cross, holed, gap_grams(gaps, loadings), model.noise)
@@ -134,7 +134,7 @@ def _expectations(block: Block, columns: _Columns, model: _Model) -> Any:
 def _centred(x: Rows, gaps: Rows, centre: Array) -> tuple[Rows, Array]:
     """In float64 and with the centre in its gaps; less the centre, unless that is returned."""
     if is_sparse(x):
-        return x + with_values(gaps, centre[gaps.indices]), centre
+        return fill_gaps(x, gaps, 0) + with_values(gaps, centre[gaps.indices]), centre
     return fill_gaps(x - centre, gaps, 0), np.zeros(len(centre))
 
 
