@@ -10,7 +10,7 @@ _CAUSES = {
     "*: a result: *": "",
     "pca-tall: *x *": "Decoding and X'X, which its table shows as the floor",
     "pca-square: *x *": "Reaching 0.001 takes four passes, its floor, and proving it a fifth",
-    "*regression*: * error of *": "PLS is another model, with signs and an intercept",
+    "*regression*: * error of *": "PLS is another model, with signs",
     "regression: *x *": "X'X and X'Y, which its table shows as the floor",
     "*-is-*-fit: 1x *": "It works in float64, and goes on to a lower divergence",
     "small-ica-*-fit: 1x *": "More iterations, each mostly fixed cost, to a lower Amari distance",

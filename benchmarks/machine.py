@@ -12,7 +12,18 @@ import numpy as np
 import psutil
 from llvmlite.binding import get_host_cpu_name
 
-_LIBRARIES = ("numpy", "scipy", "numba", "dask", "xarray", "zarr", "pandas", "pyarrow", "anndata")
+_LIBRARIES = (
+    "dfactor",
+    "numpy",
+    "scipy",
+    "numba",
+    "dask",
+    "xarray",
+    "zarr",
+    "pandas",
+    "pyarrow",
+    "anndata",
+)
 _PEERS = ("scikit-learn", "scanpy", "dask-ml", "xeofs", "tensorly", "ikpls", "python-picard")
 
 
