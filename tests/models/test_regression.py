@@ -284,7 +284,7 @@ class TestPartialFit:
         x, y = noisy()
         model, twin = (NMFRegressor(3).partial_fit(x[:100], y[:100]) for _ in range(2))
         with pytest.raises(ValueError, match="Negative"):
-            model.partial_fit(x, -y.round())
+            model.partial_fit(x, np.where(y > 3, -999, y))
         with pytest.raises(ValueError, match="all NaN in some batches"):
             model.partial_fit(x * ([np.nan] + [1] * 7), y)
         assert np.array_equal(model.partial_fit(x, y).weights_, twin.partial_fit(x, y).weights_)

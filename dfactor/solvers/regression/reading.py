@@ -21,6 +21,7 @@ from dfactor.solvers.screening import Survey, screen
 
 # Tall enough that adding a tile's product to the float64 total costs little beside it.
 _TILE = 8192
+_DENSE_CELLS = 2**22
 # What rounding may take of the sums about the means, and the least share of X'X that those may be.
 _TOL, _LEAST_SPREAD = 1e-5, 1e-6
 
@@ -105,7 +106,7 @@ def read_for_intercept(pair: Pair, loss: Divergence, folds: int, for_start: bool
     eps = np.finfo(np.float32 if gaps else pair.dtype).eps
     swamped = min(by_y, np.sqrt(by_x * by_y)) < eps / _TOL or by_x < _LEAST_SPREAD
     if swamped or (gaps and for_start):
-        targets = zero.targets if pair.blocks.sparse else total.means()[2].astype(pair.dtype)
+        targets = total.means()[2].astype(pair.dtype)
         return read(pair, loss, folds, Origin(seen.low, targets.astype(float), zero.resolution))
     moved = [fold.moved(seen.low, constant) for fold in reading.folds]
     return replace(reading, pair=reading.pair.about(seen.low), folds=moved)
@@ -218,7 +219,8 @@ def _cross(
         level, energy = origin.targets[patch.targets].astype(y.dtype), 0.0
     cross = np.zeros((x.shape[1] + (origin is not None), y.shape[1]))
     counts = np.full(y.shape[1], y.shape[0])
-    for inputs, targets in zip(tiles(x, _TILE), tiles(y, _TILE), strict=True):
+    height = _TILE if level is None else min(_TILE, max(_DENSE_CELLS // y.shape[1], 1))
+    for inputs, targets in zip(tiles(x, height), tiles(y, height), strict=True):
         inputs = _with_ones(inputs) if origin else inputs
         targets = targets if level is None else dense(targets) - level
         if has_gaps:
