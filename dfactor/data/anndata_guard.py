@@ -42,9 +42,11 @@ def _guarded(write: Callable[..., None]) -> Callable[..., None]:
 
 
 def _refuse_own_file(adata: Any, target: str | os.PathLike[str]) -> None:
-    if (sources := anndata_sources(adata)) and any(
-        map((place := Location.of(target)).holds, sources)
-    ):
+    sources = anndata_sources(adata)
+    if not sources:
+        return
+    place = Location.of(target)
+    if any(map(place.holds, sources)):
         raise FileExistsError(
             f"This AnnData still reads its matrices from {place}, so saving it there would destroy "
             "them. Save it under another name, or save adata.to_memory(). To add a model's "

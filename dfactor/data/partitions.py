@@ -148,8 +148,8 @@ def _opened(
 
     settings = {"enforce_metadata": False, "transform_divisions": False}
     bundle = partial(_bundle, [getattr(own._meta, "columns", None) for own in frames], spare_rows)
-    # Fusing several frames loses the tasks of a statistic that one of them uses.
     bundles = dd.map_partitions(bundle, *frames, meta=frames[0]._meta, **settings)
+    # Fusing several frames loses the tasks of a statistic that one of them uses.
     bundles = bundles.optimize(fuse=len(frames) == 1)
     parts, backend = bundles.to_delayed(optimize_graph=False), active_backend()
     repeatable = all(map(_is_repeatable, frames))

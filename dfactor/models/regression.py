@@ -22,7 +22,6 @@ from dfactor.models.parameters import (
     Count,
     Loss,
     RandomState,
-    check_parameters,
     plain,
     seed_of,
 )
@@ -168,7 +167,6 @@ class NMFRegressor(Predictor):
         if not self.__sklearn_is_fitted__():
             self._require_fixed_steps()
             return self._fit(X, y, dim, None, running=True)
-        check_parameters(self)
         X, y = together(X, y)
         inputs = self._next_batch(X, dim)
         earlier, seen = self.learned.values, self._sums(resolution(inputs.dtype))

@@ -95,9 +95,7 @@ class Survey:
 
     def cleaned(self, data: Blocks) -> Blocks:
         """For the later passes: without its empty rows, and with zeros in its empty columns."""
-        if self.present.all() and not self.empty_rows:
-            return data
-        return data.through(partial(clean, present=self.present, drop=self.empty_rows > 0))
+        return clean_blocks(data, self.present, drop=self.empty_rows > 0)
 
 
 @dataclass(frozen=True)
@@ -154,6 +152,13 @@ def screened_moments(block: Block, *, full: bool) -> tuple[Block, Survey, Moment
             return block, Survey(p, n, 0, energy, transposed=block.transposed), moments
     screened = screen(block)
     return screened.block, screened.survey, Moments.of(screened.block.x, full=full)
+
+
+def clean_blocks(data: Blocks, present: Array, drop: bool) -> Blocks:
+    """Through `clean`, unless that would change nothing."""
+    if present.all() and not drop:
+        return data
+    return data.through(partial(clean, present=present, drop=drop))
 
 
 def clean(block: Block, present: Array, drop: bool) -> Block:

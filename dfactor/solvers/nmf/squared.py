@@ -20,7 +20,7 @@ from dfactor.solvers.nmf.hals import Descent, Query, descend
 from dfactor.solvers.nmf.multiplicative import multiplicative
 from dfactor.solvers.nmf.objective import Factor, Objective, Sums
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.screening import GapError, Survey, are_few, clean, screen
+from dfactor.solvers.screening import GapError, Survey, are_few, clean, clean_blocks, screen
 
 _SAMPLE_ROWS = 4000
 _ROWS_PER_COMPONENT = 100
@@ -158,10 +158,9 @@ def require_few_gaps(survey: Survey, problem: Problem) -> None:
 
 def cleaned(data: Blocks, sample: Sample, survey: Survey, present: Array) -> tuple[Blocks, Sample]:
     """Without the empty rows, and with zeros in the columns that are not `present`."""
-    if present.all() and not survey.empty_rows:
-        return data, sample
-    step = partial(clean, present=present, drop=survey.empty_rows > 0)
-    return data.through(step), replace(sample, x=step(Block(0, (sample.x,))).x)
+    drop = survey.empty_rows > 0
+    x = clean(Block(0, (sample.x,)), present, drop).x
+    return clean_blocks(data, present, drop), replace(sample, x=x)
 
 
 def in_unit(data: Blocks, sample: Sample, unit: float) -> tuple[Blocks, Sample]:

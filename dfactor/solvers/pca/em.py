@@ -109,11 +109,8 @@ def posterior(
     """From the Gram matrix of [W, offset], the samples' products with it, and what the `holed`
     ones lack of the former. Also their part of `loss`."""
     n, k = len(cross), len(gram) - 1
-    size, common = (
-        grams.packed_size(k),
-        gram[:k, :k] + np.diag(noise + _DAMPING * gram.diagonal()[:k]),
-    )
-    own = grams.packed(gram) - lost
+    size = grams.packed_size(k)
+    common = gram[:k, :k] + np.diag(noise + _DAMPING * gram.diagonal()[:k])
     rhs = cross[:, :k] - gram[k, :k]
     rhs[holed] += lost[:, size:-1]
     inverse = np.linalg.inv(common)
@@ -124,7 +121,7 @@ def posterior(
     covariances = np.pad(noise * inverses, ((0, 0), (0, k + 1)))
     whole = n - len(holed)
     spread = grams.unpacked(covariances.sum(axis=0)) + np.pad(whole * noise * inverse, (0, 1))
-    offsets = whole * gram[k, k] + own[:, -1].sum() - 2 * cross[:, k].sum()
+    offsets = whole * gram[k, k] + (gram[k, k] - lost[:, -1]).sum() - 2 * cross[:, k].sum()
     part = (offsets - np.vdot(rhs, means[:, :k])) / noise + volume
     return Posterior(means, spread, holed, covariances), part + whole * np.linalg.slogdet(common)[1]
 

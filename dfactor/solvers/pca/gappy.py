@@ -25,7 +25,7 @@ from dfactor.solvers.loop import extrapolated
 from dfactor.solvers.pca import em
 from dfactor.solvers.pca.primal import complete
 from dfactor.solvers.pca.problem import Components, Problem
-from dfactor.solvers.screening import clean
+from dfactor.solvers.screening import clean_blocks
 
 _TILE_CELLS = 2**18
 _JITTER = 0.01
@@ -56,8 +56,7 @@ def gappy(data: Blocks, problem: Problem) -> Components:
     spread, n = data.reduce("spread", _spread)
     present = spread.count > 0
     problem.check_size(n, int(present.sum()))
-    if not present.all() or n < data.shape[0]:
-        data = data.through(partial(clean, present=present, drop=n < data.shape[0]))
+    data = clean_blocks(data, present, drop=n < data.shape[0])
     squares = real_squares(spread.scatter, spread.mean, spread.count, data.dtype)
     scale, energy = problem.scale(squares, spread.count), squares + spread.count * spread.mean**2
     squares = squares if problem.center else energy
