@@ -11,12 +11,11 @@ __version__ = VERSION
 
 if TYPE_CHECKING:
     from dfactor import plot as plot
-    from dfactor.data.converting import convert as convert
-    from dfactor.data.export import export as export
-    from dfactor.data.opening import open as open
-    from dfactor.data.uncouple import uncouple as uncouple
     from dfactor.forecast.backtesting import backtest as backtest
     from dfactor.forecast.forecaster import FlowForecaster as FlowForecaster
+    from dfactor.io.converting import convert as convert
+    from dfactor.io.export import export as export
+    from dfactor.io.opening import open as open
     from dfactor.models.consensus import ConsensusNMF as ConsensusNMF
     from dfactor.models.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
     from dfactor.models.discriminant import (
@@ -37,18 +36,19 @@ if TYPE_CHECKING:
     from dfactor.models.uncoupled import UncoupledNMF as UncoupledNMF
     from dfactor.models.uncoupled import UncoupledNTF as UncoupledNTF
     from dfactor.models.write_back import write_back as write_back
+    from dfactor.records.uncouple import uncouple as uncouple
 
 # Each name is imported when first used, so that the command line starts quickly.
 _MODULES = {
     "load": "dfactor.models.saving",
-    "open": "dfactor.data.opening",
+    "open": "dfactor.io.opening",
     "plan": "dfactor.models.planning",
-    "convert": "dfactor.data.converting",
-    "export": "dfactor.data.export",
+    "convert": "dfactor.io.converting",
+    "export": "dfactor.io.export",
     "write_back": "dfactor.models.write_back",
     "Preprocess": "dfactor.models.preprocess",
     "select_rank": "dfactor.models.rank",
-    "uncouple": "dfactor.data.uncouple",
+    "uncouple": "dfactor.records.uncouple",
     "backtest": "dfactor.forecast.backtesting",
     **{method.class_name: method.module for method in METHODS.values()},
 }

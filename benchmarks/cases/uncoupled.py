@@ -10,7 +10,7 @@ from benchmarks import inputs
 from benchmarks.case import Case, Section
 from benchmarks.places import workers
 from benchmarks.targets import Faster, Under
-from dfactor.data.table_stores import write_tables
+from dfactor.io.export import write_tables
 
 PER_ROW, PER_CELL, PIECE = 50, 5, 2**20
 ALPHA = 5.0

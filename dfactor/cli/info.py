@@ -6,9 +6,9 @@ import click
 
 import dfactor
 from dfactor.cli.shared import name_option
-from dfactor.data.annotated import is_anndata
-from dfactor.data.matching import some
 from dfactor.engine.plan import holds_sparse
+from dfactor.io.opening import is_anndata
+from dfactor.labels.matching import some
 from dfactor.store import Location, kind_of
 from dfactor.store.writing import latest
 

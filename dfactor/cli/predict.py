@@ -7,10 +7,9 @@ import numpy as np
 
 import dfactor
 from dfactor.cli.shared import computes, overwrite_option
-from dfactor.data.estimates import PREDICTION
-from dfactor.data.export import export, is_table
-from dfactor.data.table_stores import write_tables
-from dfactor.data.tables import stream
+from dfactor.io.export import export, is_table, write_tables
+from dfactor.records.estimates import PREDICTION
+from dfactor.records.reading import stream
 from dfactor.store import Location
 
 

@@ -6,9 +6,9 @@ import click
 
 import dfactor
 from dfactor.cli.shared import computes, dim_option, name_option, overwrite_option
-from dfactor.data.export import check_table_target, export, is_table
-from dfactor.data.labels import joined
-from dfactor.data.opening import format_of
+from dfactor.io.export import check_table_target, export, is_table
+from dfactor.io.opening import format_of
+from dfactor.labels.axes import joined
 from dfactor.store import Location, check_target, kind_of, write_dataset
 
 

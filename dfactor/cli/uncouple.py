@@ -6,7 +6,7 @@ import click
 
 import dfactor
 from dfactor.cli.shared import computes, overwrite_option
-from dfactor.data.export import is_table
+from dfactor.io.export import is_table
 from dfactor.store import Location, check_target
 
 

@@ -14,9 +14,8 @@ from dask.utils import format_bytes
 
 from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.block import Block
-from dfactor.engine.graphs import add_merges, add_tasks, send, task_name
 from dfactor.engine.partition import Pass, Step, merge, total_of
-from dfactor.engine.passes import Passes, State
+from dfactor.engine.passes import Passes, State, add_merges, add_tasks, send, task_name
 from dfactor.engine.plan import SOURCES, holds_sparse, row_bytes
 from dfactor.engine.run import Run
 from dfactor.engine.source import Source

@@ -5,7 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dfactor.engine.cluster import active_backend
+from dfactor.engine.backends import active_backend
 from dfactor.ops.arrays import Array
 
 _CHUNK_BYTES = 2**26

@@ -6,13 +6,12 @@ from typing import Any, TypeAlias
 
 from dask.typing import Key
 
+from dfactor.engine.backends import other_version
 from dfactor.engine.block import Block
-from dfactor.engine.cancelling import stop_if_cancelled
-from dfactor.engine.cluster import other_version
 from dfactor.engine.process_settings import one_blas_thread, reused_memory
-from dfactor.engine.recipes import Recipe
+from dfactor.engine.recipes import Recipe, Unique
 from dfactor.engine.spill import Spilled, fetch, hold
-from dfactor.engine.tokens import Unique
+from dfactor.engine.threads import stop_if_cancelled
 from dfactor.version import VERSION
 
 Step: TypeAlias = Callable[[Block], Block]

@@ -1,16 +1,16 @@
 """Runs each pass, or replays it from a checkpoint, and makes again whatever was lost."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import getitem
 from typing import Any, TypeAlias
+from uuid import uuid4
 
-from dask.task_spec import TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Job
-from dfactor.engine.cluster import RestartError
-from dfactor.engine.fingerprint import fingerprint
-from dfactor.engine.graphs import add_merges, add_tasks, send, task_name
+from dfactor.engine.backends import Graph, Job, RestartError
+from dfactor.engine.checkpoint import fingerprint
 from dfactor.engine.partition import Partition, Pass, merge, stream, total_of
 from dfactor.engine.run import Run
 from dfactor.engine.source import Source
@@ -23,6 +23,9 @@ _RESTARTS = 3
 
 Outcome: TypeAlias = tuple[Any, list[Any], list[Any]]
 """The total of a pass, and for each partition its cached blocks and its states."""
+
+_FAN_IN = 8
+_COPIES = 16
 
 
 @dataclass(eq=False)
@@ -176,3 +179,37 @@ class Passes:
         fetched, kept = source.backend.compute(Job(graph, fetch, keep, watch, progress.tick))
         states = kept[len(blocks) :] + fetched[len(totals) :]
         return merge(*fetched[: len(totals)]), kept[: len(blocks)], states
+
+
+def task_name(method: str, name: str) -> str:
+    """The dashboard shows it without the random end."""
+    return f"{method.lower()}-{name.replace(' ', '-')}-{uuid4().hex}"
+
+
+def send(graph: Graph, label: str, work: Pass, tasks: int) -> Pass | TaskRef:
+    """The model travels in the graph: scattered data would die with its worker.
+
+    A few tasks each carry it. Many share one copy, which workers pass among themselves.
+    """
+    if tasks <= _COPIES:
+        return work
+    key = f"model-{label}"
+    graph[key] = DataNode(key, work)
+    return TaskRef(key)
+
+
+def add_tasks(
+    graph: Graph, label: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]
+) -> list[Key]:
+    keys: list[Key] = [(label, number) for number in range(len(arguments))]
+    graph.update({key: Task(key, function, *own) for key, own in zip(keys, arguments, strict=True)})
+    return keys
+
+
+def add_merges(graph: Graph, label: str, keys: list[Key]) -> list[Key]:
+    """Merge in a fixed tree, until few enough totals are left for the driver."""
+    while len(keys) > _FAN_IN:
+        label, refs = f"merge-{label}", [TaskRef(key) for key in keys]
+        groups = [refs[i : i + _FAN_IN] for i in range(0, len(refs), _FAN_IN)]
+        keys = add_tasks(graph, label, merge, groups)
+    return keys

@@ -3,13 +3,18 @@
 A task follows its blocks' recipes one after another. So it holds one block at a time, and the
 scheduler sees a few tasks however many chunks there are. What several blocks need (a mean taken
 over all rows, a chunk that spans them) is left to the scheduler, which computes it once.
+
+A recipe is followed again only if all that it calls is known to be quick and repeatable. A task's
+name says nothing of that, since Dask takes it from the user's function.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
+from uuid import uuid4
 
 import dask.core
 import numpy as np
@@ -20,15 +25,28 @@ from dask.typing import Key
 from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
 from dfactor.engine.plan import is_lazy
-from dfactor.engine.repeatable import is_repeatable
 from dfactor.engine.spill import fetch
-from dfactor.engine.tokens import Unique
 from dfactor.ops.arrays import Rows, as_rows, join, row_range, unmasked
 
 DEALT = "records-deal"
 """How the names of the tasks begin that cut up our own shuffle."""
 
 _SMALL_BYTES = 2**20
+
+_PACKAGES = {"_operator", "dfactor", "numpy", "scipy", "xarray"}
+_DASK = {
+    *("dask._task_spec", "dask.utils", "dask.array._shuffle", "dask.array.chunk"),
+    *("dask.array.core", "dask.array.rechunk", "dask.array.slicing", "dask.array.numpy_compat"),
+}
+_RANDOM = ("numpy.random", "scipy.stats")
+
+
+class Unique:
+    """Dask names each graph by pickling and hashing all that is in it, several times over. Our
+    keys are unique already, so the model and the recipes need no more than a name each."""
+
+    def __dask_tokenize__(self) -> str:
+        return str(vars(self).setdefault("_token", uuid4().hex))
 
 
 @dataclass(frozen=True)
@@ -180,3 +198,38 @@ def _ancestors(
             frontier += [source for source in needs.get(key, ()) if source not in found]
             found.update(needs.get(key, ()))
     return found
+
+
+def is_repeatable(task: Any) -> bool:
+    return all(map(_is_known, _functions(task)))
+
+
+def _functions(value: Any) -> Iterator[Any]:
+    """Whatever can be called in a task, among its arguments and in its closures too."""
+    inside: Any = ()
+    if isinstance(value, Task):
+        yield from _functions(value.func)
+        inside = value.args, value.kwargs
+    elif isinstance(value, DataNode):
+        inside = [value.value]
+    elif isinstance(value, partial):
+        inside = value.func, value.args, value.keywords
+    elif isinstance(value, dict):
+        inside = value.values()
+    elif isinstance(value, list | tuple):
+        inside = value
+    elif callable(value) and not hasattr(value, "dependencies"):  # Not a mere reference to a key.
+        yield value
+        cells = (cell.cell_contents for cell in getattr(value, "__closure__", None) or ())
+        inside = [own for own in cells if own is not value]
+    for member in inside:
+        yield from _functions(member)
+
+
+def _is_known(function: Any) -> bool:
+    if isinstance(function, np.ufunc):  # np.frompyfunc makes one of any function.
+        return "(vectorized)" not in function.__name__
+    module = getattr(function, "__module__", None) or ""
+    if isinstance(function, np.vectorize) or module.startswith(_RANDOM):
+        return False
+    return function in (list, tuple) or module in _DASK or module.partition(".")[0] in _PACKAGES

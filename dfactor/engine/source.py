@@ -10,8 +10,7 @@ from uuid import uuid4
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Graph, local_backend
-from dfactor.engine.cluster import active_backend
+from dfactor.engine.backends import Graph, active_backend, local_backend
 from dfactor.engine.partition import Step, bind
 from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan
 from dfactor.engine.recipes import Recipe, is_data, is_future, make_recipes

@@ -1,23 +1,27 @@
-"""A pool of threads for the driver's own work."""
+"""A pool of threads for the driver's own work, whose tasks stop once nobody waits for them."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
 import dask
 import dask.system
+import distributed
+from distributed.utils import thread_state  # type: ignore[attr-defined]
 
-from dfactor.engine.cancelling import cancelled_on_error
 from dfactor.engine.process_settings import one_blas_thread
 
 T = TypeVar("T")
 
 
 _alone = ContextVar("alone", default=False)
+
+_abandoned: ContextVar[tuple[Event, ...]] = ContextVar("abandoned", default=())
 
 
 @contextmanager
@@ -75,3 +79,25 @@ def spread(function: Callable[[Any], T], items: Sequence[Any], threads: int = 0)
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits none of its parent's threads."""
     return ThreadPoolExecutor(max(dask.system.CPU_COUNT, local_threads()), "dfactor")
+
+
+@contextmanager
+def cancelled_on_error() -> Iterator[None]:
+    """For the threads that are given this context meanwhile."""
+    token = _abandoned.set((*_abandoned.get(), event := Event()))
+    try:
+        yield
+    except BaseException:
+        event.set()
+        raise
+    finally:
+        _abandoned.reset(token)
+
+
+def stop_if_cancelled() -> None:
+    if any(event.is_set() for event in _abandoned.get()):
+        raise CancelledError
+    if (key := getattr(thread_state, "key", None)) is not None:
+        task = distributed.get_worker().state.tasks.get(key)
+        if task is not None and task.state == "cancelled":
+            raise distributed.Reschedule  # It is no error, and the scheduler may want it after all.

@@ -1,6 +1,12 @@
-"""Forecasts from rolling origins, scored against what then happened."""
+"""Forecasts from rolling origins, scored against what then happened and against simpler ones.
 
-from collections.abc import Sequence
+The three regressions among those use the inputs of Kato, Tsuchida and Yadohisa (2019): two flags
+for the kind of day, five for the time of day, and the last three values of the three busiest
+locations.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +14,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import clone
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT
 from dfactor.engine import Run
-from dfactor.forecast.baselines import BASELINES, Baselines
+from dfactor.forecast import locations
 from dfactor.forecast.calendars import Grid, duration
+from dfactor.forecast.factors import blank
 from dfactor.forecast.flows import LOCATION, TIME, Flows, names_of
 from dfactor.forecast.forecaster import BANDS, FlowForecaster, check_level
 from dfactor.forecast.history import History
+from dfactor.forecast.locations import Placement
+from dfactor.forecast.profiles import LATEST, WEEK, Days, roll
+from dfactor.labels.axes import COMPONENT, Dims
 from dfactor.models.parameters import check_parameters
+from dfactor.models.regression import NMFRegressor
 from dfactor.ops.arrays import Array, divide
-from dfactor.solvers.forecast import locations
-from dfactor.solvers.forecast.locations import Placement
 
 SCORES = ("rmse", "mae", "correlation", "coverage", "minimum")
 MODEL, HORIZON = "model", "horizon"
@@ -28,6 +39,15 @@ MODEL, HORIZON = "model", "horizon"
 _SHOWN = 4
 # The history as read, as signals, and in float64 for the regressions.
 _HISTORY_COPIES = 20
+
+_HUBS, _LAGS, _PERIODS, _RANK = 3, 3, 5, 8
+
+_REGRESSIONS: dict[str, Callable[[int], Any]] = {
+    "multivariate regression": lambda _: make_pipeline(StandardScaler(), Ridge()),
+    "PLS": PLSRegression,
+    "NMF regression": NMFRegressor,
+}
+BASELINES = ("persistence", "seasonal naive", "weekly profile", *_REGRESSIONS)
 
 
 def backtest(
@@ -182,3 +202,32 @@ def _score(observed: Array, used: Array, forecast: Array, *bounds: Array) -> lis
         float(np.mean((bounds[0][used] <= y) & (y <= bounds[1][used]))) if bounds else np.nan,
         made.min(),
     ]
+
+
+class Baselines:
+    """Of `y` (locations, steps). The regressions learn from its first `trained` steps."""
+
+    def __init__(self, y: Array, days: Days, trained: int) -> None:
+        signals = roll(y, blank(len(y), days), days)[0]
+        self.filled, self.weekly = signals.now[:, LATEST].copy(), signals.ahead[:, :, 0].copy()
+        self.days, self.trained = days, trained
+        self.hubs = np.argsort(-self.filled[:, :trained].sum(axis=1))[:_HUBS]
+
+    def at(self, lead: int, targets: Array) -> Iterator[Array]:
+        """(locations, targets) for each of `BASELINES`."""
+        yield self.filled[:, targets - lead]
+        yield self.filled[:, targets - WEEK * self.days.per_day]
+        yield self.weekly[:, (lead - 1) // self.days.per_day, targets]
+        past = np.arange(lead + _LAGS, self.trained)
+        x, y = self._inputs(lead, past), self.filled[:, past].T.astype(np.float64)
+        for make in _REGRESSIONS.values():
+            # Flags that add up to 1 make the inputs singular, which each fit copes with.
+            with warnings.catch_warnings(action="ignore"):
+                model = make(min(_RANK, y.shape[1])).fit(x, y)
+            yield model.predict(self._inputs(lead, targets)).reshape(len(targets), -1).T
+
+    def _inputs(self, lead: int, targets: Array) -> Array:
+        days = self.days
+        period = (days.first_slot + targets) % days.per_day * _PERIODS // days.per_day
+        lags = [self.filled[self.hubs][:, targets - lead - lag].T for lag in range(_LAGS)]
+        return np.hstack([np.eye(2)[days.off[targets]], np.eye(_PERIODS)[period], *lags])

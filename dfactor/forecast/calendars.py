@@ -14,8 +14,8 @@ import holidays as public_holidays
 import numpy as np
 import pandas as pd
 
+from dfactor.forecast.profiles import WEEK, Days
 from dfactor.ops.arrays import Array
-from dfactor.ops.profiles import WEEK, Days
 
 _DAY = 86_400
 _THURSDAY = 3  # 1 January 1970.

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data import opening
-from dfactor.data.containers import Dims, as_matrix
-from dfactor.data.labels import Axis
-from dfactor.data.matching import positions, some
-from dfactor.data.matrix import Matrix
-from dfactor.data.partitions import is_dask_frame
-from dfactor.data.tables import as_table
-from dfactor.data.text import open_table
 from dfactor.engine import CellError
 from dfactor.forecast.dates import as_times, with_clock
+from dfactor.inputs.containers import as_matrix
+from dfactor.io import opening
+from dfactor.io.dask_frames import is_dask_frame
+from dfactor.io.text import open_table
+from dfactor.labels.axes import Axis, Dims
+from dfactor.labels.matching import positions, some
+from dfactor.labels.matrix import Matrix
 from dfactor.ops.arrays import Array
+from dfactor.records.reading import as_table
 from dfactor.store import Location, PathLike
 
 TIME, LOCATION = "time", "location"

@@ -9,22 +9,21 @@ import pandas as pd
 import xarray as xr
 from pydantic import Field
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, Axis, label
+from dfactor.forecast import locations
 from dfactor.forecast.calendars import Grid
+from dfactor.forecast.factors import Shared
 from dfactor.forecast.flows import LOCATION, Flows, joined
 from dfactor.forecast.history import History, Timeline
 from dfactor.forecast.inputs import Inputs, count_inputs
+from dfactor.forecast.lagged import OWN_FEATURES
+from dfactor.forecast.locations import Placement, Places
 from dfactor.forecast.patterns import SLOT, WEEKDAY, describe, pattern_axes
+from dfactor.forecast.profiles import roll, weekly_profile
+from dfactor.labels.axes import COMPONENT, Axis, Dims, label
 from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array
-from dfactor.ops.lagged import OWN_FEATURES
-from dfactor.ops.profiles import roll, weekly_profile
-from dfactor.solvers.forecast import locations
-from dfactor.solvers.forecast.factors import Shared
-from dfactor.solvers.forecast.locations import Placement, Places
 from dfactor.store import PathLike
 
 BANDS = ("forecast", "lower", "upper")

@@ -13,14 +13,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from dfactor.engine import Blocks, Run
+from dfactor.forecast import factors, locations
 from dfactor.forecast.calendars import Grid
+from dfactor.forecast.factors import Shared
 from dfactor.forecast.inputs import Inputs
+from dfactor.forecast.locations import Lesson, Placement, Places
+from dfactor.forecast.profiles import Days, roll
 from dfactor.models.nmf import NMF
 from dfactor.ops.arrays import Array
-from dfactor.ops.profiles import Days, roll
-from dfactor.solvers.forecast import factors, locations
-from dfactor.solvers.forecast.factors import Shared
-from dfactor.solvers.forecast.locations import Lesson, Placement, Places
 
 _CHECKED_WEEKS = 2
 

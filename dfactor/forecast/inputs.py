@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.matching import some
 from dfactor.forecast.calendars import Grid
 from dfactor.forecast.dates import as_times
 from dfactor.forecast.flows import Layout, read_frame
+from dfactor.labels.matching import some
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.rounding import resolution
 from dfactor.store import Location

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from dfactor.data.labels import Axis
 from dfactor.forecast.calendars import Grid
 from dfactor.forecast.flows import names_of
+from dfactor.labels.axes import Axis
 from dfactor.ops.arrays import Array
 
 WEEKDAY, SLOT = "weekday", "time_of_day"

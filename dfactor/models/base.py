@@ -14,20 +14,18 @@ import xarray as xr
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from dfactor.data.containers import Dims, as_matrix, without_component_dim
-from dfactor.data.joining import as_joined
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, joined, label
-from dfactor.data.matching import positions, refuse_new
-from dfactor.data.matrix import Matrix
-from dfactor.data.selection import renamed
-from dfactor.data.sources import marked
 from dfactor.engine import CellError, Run
 from dfactor.engine.expand import expand
+from dfactor.inputs.containers import as_joined, as_matrix, without_component_dim
+from dfactor.io.sources import marked
+from dfactor.labels.axes import COMPONENT, FEATURE, Axis, Dims, joined, label
+from dfactor.labels.matching import positions, refuse_new, renamed
+from dfactor.labels.matrix import Matrix
 from dfactor.models.by_partition import ROW_BY_ROW, by_partition
 from dfactor.models.learned import Fitted, Learned
 from dfactor.models.parameters import check_parameters
 from dfactor.models.preprocess import Prepared, Preprocess, Recipe
-from dfactor.models.top_features import top_features
+from dfactor.models.top_entries import top_features
 from dfactor.ops.arrays import Array, dense
 from dfactor.solvers.preprocessing import RawCellError
 from dfactor.solvers.projection import Projection, project

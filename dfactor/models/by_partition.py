@@ -5,9 +5,9 @@ from copy import copy
 from functools import wraps
 from typing import Any
 
-from dfactor.data.partitions import are_aligned, is_dask_frame, with_text_names
+from dfactor.engine.recipes import Unique
 from dfactor.engine.threads import one_thread
-from dfactor.engine.tokens import Unique
+from dfactor.io.dask_frames import are_aligned, is_dask_frame, with_text_names
 
 ROW_BY_ROW = (
     *("transform", "inverse_transform", "impute"),

@@ -11,7 +11,8 @@ from pydantic import BeforeValidator
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
-from dfactor.data.classes import (
+from dfactor.engine import Blocks
+from dfactor.inputs.classes import (
     CLASS,
     accuracy,
     class_axis,
@@ -21,18 +22,16 @@ from dfactor.data.classes import (
     pick,
     with_gaps,
 )
-from dfactor.data.companions import aligned
-from dfactor.data.containers import Dims
-from dfactor.data.label_json import from_json, require_json, to_json
-from dfactor.data.labels import FEATURE, Axis, label
-from dfactor.data.matrix import Matrix
-from dfactor.data.partitions import together
-from dfactor.engine import Blocks
+from dfactor.inputs.targets import aligned
+from dfactor.io.dask_frames import together
+from dfactor.labels.as_json import from_json, require_json, to_json
+from dfactor.labels.axes import FEATURE, Axis, Dims, label
+from dfactor.labels.matrix import Matrix
 from dfactor.models.base import MatrixEstimator
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, check_parameter, plain
 from dfactor.ops.arrays import Array
-from dfactor.ops.classes import ClassMoments, as_scalars
+from dfactor.ops.moments import ClassMoments, as_scalars
 from dfactor.solvers.discriminant import Rule, Spread, decide, refuse_continuous, summarize
 from dfactor.solvers.screening import Survey
 from dfactor.store import PathLike

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import Field
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE
 from dfactor.engine import one_blas_thread
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.models.non_negative import ranked, require_rank
@@ -17,8 +16,8 @@ from dfactor.models.parameters import Amount, Count, RandomState, seed_of
 from dfactor.ops import nnls
 from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.objective import Factor
+from dfactor.solvers.nmf.restarts import Restarts, consensus
 from dfactor.solvers.projection import Projection
-from dfactor.solvers.restarts import Restarts, consensus
 from dfactor.store import PathLike
 
 Several: TypeAlias = Annotated[int, Field(ge=2)]

@@ -6,9 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from dfactor.data.classes import CLASS
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, label
+from dfactor.inputs.classes import CLASS
+from dfactor.labels.axes import COMPONENT, FEATURE, Axis, Dims, label
 from dfactor.models.base import Decomposition
 from dfactor.models.classifier import GaussianClassifier, Priors
 from dfactor.models.learned import Fitted

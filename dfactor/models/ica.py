@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, plain, seed_of

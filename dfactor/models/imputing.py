@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dfactor.data.labels import label
-from dfactor.data.matrix import Matrix
 from dfactor.engine import Block, Blocks
+from dfactor.labels.axes import label
+from dfactor.labels.matrix import Matrix
 from dfactor.ops.arrays import Array
 from dfactor.solvers.projection import filled
 

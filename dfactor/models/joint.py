@@ -6,18 +6,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, Axis
-from dfactor.data.matrix import Matrix
-from dfactor.data.observed import Observed
-from dfactor.data.selection import by_part
-from dfactor.data.weights import feature_weights
+from dfactor.inputs.weights import Observed, feature_weights
+from dfactor.labels.axes import COMPONENT, Axis, Dims
+from dfactor.labels.matching import by_part
+from dfactor.labels.matrix import Matrix
 from dfactor.models.learned import Fitted
 from dfactor.models.nmf import NMF
 from dfactor.models.preprocess import Positive
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import divergence_of
-from dfactor.solvers.balance import feature_masses
+from dfactor.solvers.nmf.balance import feature_masses
 from dfactor.store import PathLike
 
 TABLE = "table"

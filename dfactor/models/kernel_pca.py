@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, plain, seed_of
 from dfactor.ops.arrays import divide
-from dfactor.ops.kernels import Kernel, Kind
+from dfactor.ops.kernel_functions import Kernel, Kind
 from dfactor.solvers.kernel_pca import Embedding, Problem, embed, kernel_pca
 from dfactor.store import PathLike
 

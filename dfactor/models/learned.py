@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from dfactor.data.labels import Axis, Container, label
-from dfactor.data.sources import marked
+from dfactor.io.sources import marked
+from dfactor.labels.axes import Axis, Container, label
 from dfactor.ops.arrays import Array
 
 

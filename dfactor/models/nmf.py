@@ -5,17 +5,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dfactor.data.containers import Dims
-from dfactor.data.estimates import estimate
-from dfactor.data.labels import COMPONENT, FEATURE
-from dfactor.data.matrix import Matrix
-from dfactor.data.observed import Observed, beside_weights, from_table, with_weights
 from dfactor.engine import Blocks
+from dfactor.inputs.weights import Observed, beside_weights, from_table, with_weights
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
+from dfactor.labels.matrix import Matrix
 from dfactor.models import imputing, non_negative
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
-from dfactor.models.nmf_start import given_start
-from dfactor.models.non_negative import Ids, Ridge
+from dfactor.models.non_negative import Ids, Ridge, given_start
 from dfactor.models.parameters import (
     Amount,
     Count,
@@ -27,10 +24,10 @@ from dfactor.models.parameters import (
 )
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import SQUARED
-from dfactor.solvers import weighted
-from dfactor.solvers.nmf import routes, scoring, squared
+from dfactor.records.estimates import estimate
+from dfactor.solvers.nmf import dispatch, scoring, squared, weighted
+from dfactor.solvers.nmf.weighted.scores import RowProblem
 from dfactor.solvers.projection import project
-from dfactor.solvers.weighted.scores import RowProblem
 from dfactor.store import PathLike
 
 
@@ -180,7 +177,7 @@ class NMF(Decomposition):
     ) -> Self:
         matrix = observed.matrix
         start, riders = given_start(matrix, W, H, use_w=self.solver == "mu")
-        request = routes.Request(
+        request = dispatch.Request(
             self._problem(matrix, start),
             non_negative.checked_divergence(self.loss, self.solver),
             self.ridge,
@@ -193,7 +190,7 @@ class NMF(Decomposition):
         with self._running(matrix, checkpoint) as run:
             transpose = observed.wide and not upright
             data = observed.transposed(run) if transpose else observed.blocks(run, *riders)
-            found = routes.solve(data, request)
+            found = dispatch.solve(data, request)
         self._warn_unless(found.converged, stacklevel=4)
         if not found.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")

@@ -1,4 +1,4 @@
-"""What NMF and NTF share: their ridge, their tables of cells, and the scores of new samples."""
+"""What NMF and NTF share: their ridge, starts, tables of cells, and the scores of new samples."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.observed import Observed, id_columns
-from dfactor.data.partitions import is_dask_frame
 from dfactor.engine import Blocks
+from dfactor.inputs.containers import as_matrix
+from dfactor.inputs.targets import aligned
+from dfactor.inputs.weights import Observed, id_columns
+from dfactor.io.dask_frames import is_dask_frame
+from dfactor.labels.matching import positions
+from dfactor.labels.matrix import Matrix
 from dfactor.models.parameters import Amount, Loss
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence, divergence_of
-from dfactor.solvers.weighted import Layout, predict
-from dfactor.solvers.weighted.penalty import Terms
-from dfactor.solvers.weighted.scores import RowProblem
-from dfactor.solvers.weighted.tensor import within_memory
+from dfactor.solvers.nmf.weighted import Layout, predict
+from dfactor.solvers.nmf.weighted.penalty import Terms
+from dfactor.solvers.nmf.weighted.scores import RowProblem
+from dfactor.solvers.nmf.weighted.tensor import within_memory
 
 Ridge: TypeAlias = Literal["auto"] | Amount
 Ids: TypeAlias = str | Sequence[str] | None
@@ -91,3 +95,21 @@ def require_rank(k: int, samples: int, features: int) -> None:
             f"n_components={k} is more than the data can give: it has {samples} sample(s) and "
             f"{features} feature(s)"
         )
+
+
+def given_start(matrix: Matrix, W: Any, H: Any, *, use_w: bool) -> tuple[Array | None, list[Any]]:
+    """The user's H in the order of the features, and their W to ride with the blocks."""
+    if H is None:
+        if W is not None:
+            raise ValueError("A start needs H; W alone is not enough")
+        return None, []
+    given = as_matrix(H, None, matrix.features)
+    order = positions(matrix.features, given.features, "features", "H")
+    h = np.asarray(given.values, np.float64)[:, slice(None) if order is None else order]
+    companions = [aligned(W, matrix, "W")] if W is not None and use_w else []
+    for name, factor in zip("HW", [np.nan_to_num(h, posinf=-1), *companions], strict=False):
+        if not 0 <= factor.min() <= factor.max() < np.inf or not factor.max():
+            raise ValueError(f"{name} must be finite and non-negative, and not all zero")
+    if companions and companions[0].shape[1:] != (len(h),):
+        raise ValueError(f"W must have a column for each of the {len(h)} rows of H")
+    return h, companions

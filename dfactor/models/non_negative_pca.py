@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, plain, seed_of

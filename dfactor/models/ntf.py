@@ -8,13 +8,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from dfactor.data.containers import Dims
-from dfactor.data.estimates import estimate
-from dfactor.data.labels import COMPONENT, Axis, label
-from dfactor.data.observed import Observed, from_table, with_weights
-from dfactor.data.tensor import Named, along, modes_of
 from dfactor.engine import Blocks
 from dfactor.engine.expand import expand
+from dfactor.inputs.tensor import Named, along, modes_of
+from dfactor.inputs.weights import Observed, from_table, with_weights
+from dfactor.labels.axes import COMPONENT, Axis, Dims, label
 from dfactor.models import imputing, non_negative
 from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
@@ -22,8 +20,8 @@ from dfactor.models.non_negative import Ids, Ridge
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import divergence_of
-from dfactor.solvers import ntf, weighted
-from dfactor.solvers.nmf import outer, routes, scoring, squared
+from dfactor.records.estimates import estimate
+from dfactor.solvers.nmf import dispatch, outer, scoring, squared, weighted
 from dfactor.store import PathLike
 
 _MODES = "modes"
@@ -152,11 +150,11 @@ class NTF(Estimator):
         )
         divergence = non_negative.checked_divergence(self.loss, self.solver)
         layout = weighted.Layout(sizes, observed.listed, observed.by_feature)
-        request = routes.Request(
+        request = dispatch.Request(
             problem, divergence, self.ridge, layout, observed.by_cell is not None
         )
         with self._running(matrix, checkpoint) as run:
-            found = ntf.solve(observed.blocks(run), request)
+            found = dispatch.solve_tensor(observed.blocks(run), request)
         self._warn_unless(found.converged)
 
         unfolded = (*matrix.samples.dims, *matrix.features.dims)

@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE
-from dfactor.data.matrix import Matrix
-from dfactor.data.weights import feature_weights
 from dfactor.engine import Run
+from dfactor.inputs.weights import feature_weights
+from dfactor.labels.axes import COMPONENT, FEATURE, Dims
+from dfactor.labels.matrix import Matrix
 from dfactor.models import imputing
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted

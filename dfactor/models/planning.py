@@ -6,7 +6,7 @@ from typing import Any
 from dask.utils import format_bytes
 from sklearn.base import clone
 
-from dfactor.engine.cluster import Cluster
+from dfactor.engine.backends import Cluster
 from dfactor.engine.plan import row_bytes
 from dfactor.engine.run import Run, observer, preparation
 from dfactor.engine.source import Source

@@ -9,25 +9,23 @@ import numpy as np
 import xarray as xr
 from sklearn.base import RegressorMixin
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, label
-from dfactor.data.matrix import Matrix
-from dfactor.data.pairing import paired
-from dfactor.data.partitions import together
-from dfactor.data.targets import TARGET, as_named, as_targets, in_order
 from dfactor.engine import one_blas_thread
 from dfactor.engine.expand import expand
+from dfactor.inputs.targets import TARGET, as_named, as_targets, in_order, paired
+from dfactor.io.dask_frames import together
+from dfactor.labels.axes import COMPONENT, FEATURE, Axis, Dims, label
+from dfactor.labels.matrix import Matrix
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED, divergence_of
 from dfactor.solvers.projection import Projection, project
+from dfactor.solvers.regression.fitting import explained
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.pair import Pair, View
 from dfactor.solvers.regression.reading import read
 from dfactor.solvers.regression.sums import Factors, Origin
 from dfactor.solvers.regression.targets import TargetError
-from dfactor.solvers.regression.validation import explained
 from dfactor.store import PathLike, storable
 
 

@@ -10,15 +10,21 @@ import pandas as pd
 from pydantic import Field
 from sklearn.base import BaseEstimator
 
-from dfactor.data.labels import Axis
-from dfactor.data.matrix import Matrix, take_columns
-from dfactor.data.selection import by_part, edges_of, label_table, locate, shared_along_dims, subset
 from dfactor.engine import Block, Run
+from dfactor.labels.axes import Axis
+from dfactor.labels.matching import (
+    by_part,
+    edges_of,
+    label_table,
+    locate,
+    shared_along_dims,
+    subset,
+)
+from dfactor.labels.matrix import Matrix, take_columns
 from dfactor.models.parameters import Count, check_parameters
 from dfactor.ops.arrays import Array, Rows
 from dfactor.solvers import preprocessing
-from dfactor.solvers.as_counts import AsCounts
-from dfactor.solvers.preprocessing import Steps, Table
+from dfactor.solvers.preprocessing import AsCounts, Steps, Table
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dfactor.data.containers import Dims
 from dfactor.engine import one_blas_thread
+from dfactor.labels.axes import Dims
 from dfactor.models.base import MatrixEstimator
 from dfactor.models.consensus import Several
 from dfactor.models.non_negative import require_rank
 from dfactor.models.parameters import Amount, Count, RandomState, Share, plain, seed_of
 from dfactor.models.preprocess import Prepared, Preprocess
 from dfactor.solvers.loop import Stop
-from dfactor.solvers.rank import scan
+from dfactor.solvers.nmf.rank import scan
 from dfactor.store import PathLike
 
 _MAX_ITER = 500

@@ -10,12 +10,11 @@ import pandas as pd
 from pydantic import Field
 from sklearn.utils.metaestimators import available_if
 
-from dfactor.data.containers import Dims
-from dfactor.data.labels import FEATURE, Axis
-from dfactor.data.matching import refuse_new
-from dfactor.data.matrix import Matrix
-from dfactor.data.partitions import together
-from dfactor.data.targets import TARGET, apart_from, as_named, as_targets, in_order
+from dfactor.inputs.targets import TARGET, apart_from, as_named, as_targets, in_order
+from dfactor.io.dask_frames import together
+from dfactor.labels.axes import FEATURE, Axis, Dims
+from dfactor.labels.matching import refuse_new
+from dfactor.labels.matrix import Matrix
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import (
     Amount,
@@ -30,11 +29,10 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, divergence_of
 from dfactor.ops.rounding import resolution
 from dfactor.solvers.loop import Outcome
-from dfactor.solvers.regression.fitting import RIDGE, Problem, fit, prepare
+from dfactor.solvers.regression.fitting import RIDGE, Problem, Search, fit, prepare
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.reading import Reading, read
 from dfactor.solvers.regression.sums import Factors, Origin, Sums
-from dfactor.solvers.regression.validation import Search
 from dfactor.store import PathLike
 
 _CHOSEN = {"n_components": "components", "alpha": "alpha", "beta": "beta"}

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 import dfactor.models
-from dfactor.data.labels import Axis, Part, label
+from dfactor.labels.axes import Axis, Part, label
 from dfactor.models.base import Estimator
 from dfactor.models.parameters import plain
 from dfactor.models.preprocess import Preprocess

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.data.labels import COMPONENT, FEATURE, Axis, Container, Part
+from dfactor.labels.axes import COMPONENT, FEATURE, Axis, Container, Part
 from dfactor.models.learned import Fitted
 from dfactor.models.uncoupled_base import UncoupledEstimator
 from dfactor.ops.arrays import Array

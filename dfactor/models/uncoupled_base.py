@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from dfactor.data.distributions import ROW
-from dfactor.data.estimates import PREDICTION, estimate
-from dfactor.data.labels import COMPONENT, Axis, Container, label
-from dfactor.data.partitions import is_dask_frame
-from dfactor.data.release import Sums, sum_release
 from dfactor.engine import Blocks
+from dfactor.io.dask_frames import is_dask_frame
+from dfactor.labels.axes import COMPONENT, Axis, Container, label
 from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
-from dfactor.models.top_cells import top_cells
+from dfactor.models.top_entries import top_cells
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED, divergence_of
-from dfactor.solvers import weighted
+from dfactor.records.estimates import PREDICTION, estimate
+from dfactor.records.release import ROW, Sums, sum_release
+from dfactor.solvers.nmf import weighted
 from dfactor.solvers.uncoupled import solving
 from dfactor.solvers.uncoupled.distributions import Distributions
 from dfactor.solvers.uncoupled.targets import COMPARISONS, HIGHEST, LOWEST, SUMMARY, W1, W2, Targets

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from dfactor.data import opening
-from dfactor.data.annotated import CELL, axes_of, is_anndata
-from dfactor.data.labels import COMPONENT, FEATURE, Axis
-from dfactor.data.selection import locate
+from dfactor.inputs.annotated import CELL, axes_of
+from dfactor.io import opening
+from dfactor.io.opening import is_anndata
+from dfactor.labels.axes import COMPONENT, FEATURE, Axis
+from dfactor.labels.matching import locate
 from dfactor.models import METHODS
 from dfactor.models.base import Decomposition
 from dfactor.models.parameters import plain
@@ -81,8 +82,8 @@ def write_back(
         for (group, own), value in elements.items():
             getattr(adata, group)[own] = value
         return
-    from dfactor.data.anndata_adding import add_to_h5ad, add_to_zarr
-    from dfactor.data.anndata_files import holds_elements
+    from dfactor.io.anndata_reading import holds_elements
+    from dfactor.io.anndata_writing import add_to_h5ad, add_to_zarr
 
     with locked_in_turn(place, _LEASE_SECONDS):  # Another writer may have come first.
         _refuse_taken(holds_elements(place, slots), overwrite)
@@ -90,7 +91,7 @@ def write_back(
 
 
 def _require_writable(place: Location) -> None:
-    from dfactor.data.hdf5 import require_changeable, require_closed
+    from dfactor.io.hdf5 import require_changeable, require_closed
 
     if place.is_zarr():
         place.require_writable()

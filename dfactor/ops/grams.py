@@ -6,7 +6,7 @@ import numpy as np
 
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import inner, kernel
-from dfactor.ops.lanes import (
+from dfactor.ops.simd import (
     WIDTH,
     add_scaled,
     aligned_zeros,

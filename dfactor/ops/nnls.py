@@ -1,8 +1,9 @@
-"""Non-negative least squares for many rows that share one Gram matrix.
+"""Non-negative least squares for many rows, which share one Gram matrix or each have a whole one.
 
 Each row w minimises w'Gw / 2 - b'w over w >= 0. The solvers see only G and the rows b.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import scipy.optimize
 
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import inner, kernel
-from dfactor.ops.lanes import (
+from dfactor.ops.simd import (
     RUN,
     WIDTH,
     add_scaled,
@@ -27,6 +28,9 @@ from dfactor.ops.lanes import (
 _TILE = RUN * WIDTH
 _EXACT_ROUNDS = (20, 40, 120, 400)
 _EXACT_TOL = 1e-10
+
+_TOL = 1e-11
+"""A problem stops once a sweep lowers its loss by less than this share of what is fitted."""
 
 
 def sweep(gram: Array, rhs: Array, start: Array, sweeps: int) -> Array:
@@ -146,3 +150,61 @@ def _multiply(matrix: Array, source: Array, base: Array, out: Array, clip: np.bo
             for s in range(len(matrix)):
                 total = add_scaled(total, matrix[r, s], load_run(source, RUN * s + part))
             store(out, RUN * r + part, non_negative(total) if clip else total)
+
+
+def descend(
+    grams: Array, rhs: Array, start: Array, sweeps: int, *, shuffled: bool = False
+) -> Array:
+    """Coordinate descent on v'Av / 2 - b'v over v >= 0. Where A_kk is 0, v_k keeps its start.
+
+    Where all the coordinates are correlated, sweeps in one fixed order are up to k times slower
+    than `shuffled` ones (Lee and Wright, 2019).
+    """
+    size = rhs.shape[-1]
+    found = np.empty(rhs.shape)
+    found[...] = start
+    _descend(
+        np.ascontiguousarray(grams, np.float64).reshape(-1, size, size),
+        np.array(rhs, np.float64, order="C").reshape(-1, size),
+        found.reshape(-1, size),
+        _orders(size, sweeps, shuffled),
+    )
+    return found
+
+
+@cache
+def _orders(size: int, sweeps: int, shuffled: bool) -> Array:
+    if not shuffled:
+        return np.tile(np.arange(size), (sweeps, 1))
+    rng = np.random.default_rng(size)
+    return np.array([rng.permutation(size) for _ in range(sweeps)])
+
+
+@kernel
+def _descend(grams: Array, slopes: Array, found: Array, orders: Array) -> None:
+    n, size = found.shape
+    inverse = np.empty(size)
+    for j in range(n):
+        gram, slope, v = grams[j], slopes[j], found[j]
+        fitted = 0.0
+        for a in range(size):
+            fitted += v[a] * slope[a]
+        for a in range(size):
+            inverse[a] = 1 / gram[a, a] if gram[a, a] > 0 else 0
+            _subtract(slope, v[a], gram[a])
+        for order in orders:
+            fall = 0.0
+            for a in order:
+                step = max(slope[a] * inverse[a], -v[a])
+                v[a] += step
+                fall += step * step * gram[a, a]
+                _subtract(slope, step, gram[a])
+            if fall <= _TOL * fitted:
+                break
+
+
+@inner
+def _subtract(total: Array, weight: float, line: Array) -> None:
+    if weight != 0:
+        for i in range(len(total)):
+            total[i] -= weight * line[i]

@@ -8,7 +8,7 @@ import numpy as np
 
 from dfactor.ops.arrays import Array, Rows, is_sparse, tiles
 from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import WIDTH, add_scaled, aligned_zeros, load, store, zero
+from dfactor.ops.simd import WIDTH, add_scaled, aligned_zeros, load, store, zero
 
 _SPARSE_TILE = 16384
 _CACHED_CELLS = 2**16

@@ -4,8 +4,8 @@ import numpy as np
 
 from dfactor.ops.arrays import Array, Rows, is_sparse, row_range
 from dfactor.ops.jit import kernel
-from dfactor.ops.lanes import add_scaled, aligned_zeros, dot, load, store, zero
 from dfactor.ops.products import from_panels, to_panels
+from dfactor.ops.simd import add_scaled, aligned_zeros, dot, load, store, zero
 
 _TILE_CELLS = 2**17
 _LEAST_ROWS = 32

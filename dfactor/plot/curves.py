@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dfactor.data.labels import COMPONENT
+from dfactor.labels.axes import COMPONENT
 from dfactor.models.rank import RankSelection
 from dfactor.plot.canvas import BLUE, GREY, RED, panel, style
 

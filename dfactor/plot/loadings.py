@@ -12,7 +12,7 @@ from matplotlib import colormaps
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from dfactor.data.labels import COMPONENT, Axis, label
+from dfactor.labels.axes import COMPONENT, Axis, label
 from dfactor.models.base import Decomposition
 from dfactor.plot.canvas import BLUE, RED, style
 

@@ -11,10 +11,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dfactor.data.companions import aligned
-from dfactor.data.containers import as_matrix
-from dfactor.data.labels import COMPONENT
 from dfactor.engine import Run
+from dfactor.inputs.containers import as_matrix
+from dfactor.inputs.targets import aligned
+from dfactor.labels.axes import COMPONENT
 from dfactor.ops.arrays import Array, dense
 from dfactor.plot.canvas import BLUE, panel, style
 

@@ -6,14 +6,21 @@ the spread of the logarithms has to wait for that median.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks, CellError
 from dfactor.ops.arrays import Array, Rows, divide, is_sparse, join
 from dfactor.ops.cells import split_gaps
-from dfactor.ops.library import pick_scaled, row_totals, scaled_moments
+from dfactor.ops.counts import (
+    PROBE_ROWS,
+    LogMark,
+    as_counts,
+    pick_scaled,
+    row_totals,
+    scaled_moments,
+)
 from dfactor.ops.moments import Moments
 from dfactor.ops.rounding import real_squares
 from dfactor.solvers.screening import Survey, screen, screened_moments
@@ -225,3 +232,19 @@ def _observed(moments: Moments, survey: Survey, data: Blocks) -> tuple[Array, Ar
     mean = mean * divide(n, count)
     variance = divide(scatter - mean**2 * count * (1 - count / n), np.maximum(count - 1, 0))
     return np.where(count, mean, np.nan), real_squares(variance, mean, 1, data.dtype)
+
+
+@dataclass(frozen=True)
+class AsCounts:
+    """Table i is the columns from ``edges[i]`` to ``edges[i + 1]``."""
+
+    edges: tuple[int, ...]
+    marks: tuple[LogMark | None, ...]
+
+    def __call__(self, block: Block) -> Block:
+        x = block.x if any(self.marks) else block.x[:PROBE_ROWS]
+        parts = [
+            as_counts(x if stop - start == x.shape[1] else x[:, start:stop], mark)
+            for (start, stop), mark in zip_longest(pairwise(self.edges), self.marks)
+        ]
+        return block.with_x(join(parts, axis=1)) if any(self.marks) else block

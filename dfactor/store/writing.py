@@ -1,6 +1,10 @@
 """Writes that are complete or absent, and that replace nothing unless asked."""
 
+import ctypes
 import json
+import os
+import sys
+import tempfile
 import time
 import warnings
 import zlib
@@ -14,7 +18,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.store.exchange import exchange
 from dfactor.store.location import Location, PathLike
 
 MARK = "dfactor"
@@ -31,6 +34,8 @@ _UNFINISHED = ".dfactor-unfinished"
 # an array's chunks, where Zarr never lists what it finds.
 _SEAL = "written-by-dfactor"
 _KINDS = {"data": "converted data", "table": "a table", "forecasts": "a job's forecasts"}
+
+_CURRENT_FOLDER, _SWAP = -100, 2
 
 
 def write_dataset(
@@ -213,3 +218,20 @@ def _copy(stage: Location, target: Location) -> None:
     stage.copy_files([name for name in stage.files() if name != ROOT], target)
     stage.copy_files([ROOT], target)
     (target / _UNFINISHED).remove()
+
+
+def exchange(one: str, other: str) -> bool:
+    """False, with nothing changed, on a system or a file system that cannot, such as NFS."""
+    if sys.platform not in ("linux", "darwin"):
+        return False
+    system, a, b = ctypes.CDLL(None), os.fsencode(one), os.fsencode(other)
+    if hasattr(system, "renameat2"):
+        return not system.renameat2(_CURRENT_FOLDER, a, _CURRENT_FOLDER, b, _SWAP)
+    return hasattr(system, "renamex_np") and not system.renamex_np(a, b, _SWAP)
+
+
+def can_exchange(folder: Path) -> bool:
+    """Whether folders in this one can be swapped."""
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as probe:
+        one, other = (tempfile.mkdtemp(dir=probe) for _ in range(2))
+        return exchange(one, other)

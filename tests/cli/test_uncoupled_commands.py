@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import dfactor
 from dfactor.cli import main
-from dfactor.data.text import open_table
+from dfactor.io.text import open_table
 
 FIT = "fit uncoupled-nmf {} -k 1 --alpha 0.01"
 UNCOUPLE = "uncouple ratings.csv release.zarr --row user --column film --value stars"

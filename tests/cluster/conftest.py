@@ -1,6 +1,6 @@
 import pytest
 
-from dfactor.engine.progress import Progress
+from dfactor.engine.run import Progress
 
 
 @pytest.fixture

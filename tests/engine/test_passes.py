@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 from dfactor import NMF, PCA
-from dfactor.engine import Blocks, Run, process_settings, progress, spread
+from dfactor.engine import Blocks, Run, process_settings, run, spread
 from tests.containers import Counted, stored
 from tests.memory import peak_growth
 from tests.planted import parts
@@ -199,8 +199,8 @@ def test_a_worker_reuses_working_arrays_inside_a_pass(client):
 
 
 def test_progress_is_a_bar_or_a_log(scheduler, monkeypatch, capsys, caplog):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(run, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(run, "_LOG_SECONDS", 0)
     x, model = da.from_array(X, (500, -1)), NMF(2, solver="mu", tol=0, max_iter=3)
     with caplog.at_level(logging.INFO, "dfactor"):
         model.fit(x)

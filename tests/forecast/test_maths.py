@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from dfactor.ops import grams, lagged
-from dfactor.ops.profiles import DAILY, LAST_WEEK, WEEKLY, Days, carry_size, roll
-from dfactor.solvers.forecast import coefficients
+from dfactor.forecast import factors, lagged
+from dfactor.forecast.profiles import DAILY, LAST_WEEK, WEEKLY, Days, carry_size, roll
+from dfactor.ops import grams
 
 PER_DAY, ROWS, REACH = 4, 600, 6
 
@@ -62,11 +62,11 @@ def test_coefficients_solve_the_penalised_problem():
     rng = np.random.default_rng(2)
     x, pooled = rng.random((80, 6)), rng.random(4)
     rows = np.c_[x, x @ [1, -1, 0.5, 0, 2, -1] + 1]
-    found = coefficients.solve(rows.T @ rows, pooled, np.zeros(6), 500)
-    roots = np.linalg.norm(x, axis=0) * np.sqrt([0.1] * 4 + [coefficients.RIDGE] * 2)
+    found = factors.solve(rows.T @ rows, pooled, np.zeros(6), 500)
+    roots = np.linalg.norm(x, axis=0) * np.sqrt([0.1] * 4 + [factors.RIDGE] * 2)
     target = np.r_[rows[:, -1], roots * np.r_[pooled, 0, 0]]
     np.testing.assert_allclose(found, scipy.optimize.nnls(np.r_[x, np.diag(roots)], target)[0])
 
     small = np.c_[x[:, :4], x[:, 4:] @ [2, 3], rows[:, -1]]
-    packed = coefficients.collapsed(rows.T @ rows, np.array([2.0, 3]))
+    packed = factors.collapsed(rows.T @ rows, np.array([2.0, 3]))
     np.testing.assert_allclose(grams.unpacked(packed), small.T @ small)

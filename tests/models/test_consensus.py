@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dfactor
 from dfactor import ConsensusNMF, Preprocess
-from dfactor.solvers.restarts import silhouettes
+from dfactor.solvers.nmf.restarts import silhouettes
 from tests.cells import counts, labelled, real_counts
 from tests.containers import Counted, sparse_chunks
 from tests.memory import peak_growth

@@ -174,8 +174,8 @@ def test_command_line_and_accessor(tmp_path, monkeypatch):
 @pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_start_from_a_sample_keeps_a_few_heavy_rows(loss, wide, monkeypatch):
-    monkeypatch.setattr("dfactor.solvers.weighted.sample._CELLS", 5000)
-    monkeypatch.setattr("dfactor.solvers.weighted.sample._ROWS", 100)
+    monkeypatch.setattr("dfactor.solvers.nmf.weighted.sample._CELLS", 5000)
+    monkeypatch.setattr("dfactor.solvers.nmf.weighted.sample._ROWS", 100)
     rng, x = np.random.default_rng(0), np.zeros((4000, 30))
     x[:, :25] = parts(4000, 25, 2)[0]
     x[rng.choice(4000, 4), 25:] = 100 * x.max() * rng.uniform(0.5, 1, 5)

@@ -177,7 +177,7 @@ def test_many_counts_converge_on_a_sample():
 @pytest.mark.parametrize("solver", ["auto", "mu"])
 def test_sparse_counts_are_never_made_dense(solver, monkeypatch):
     x = sp.csr_array(counts(60, 20)[0])
-    monkeypatch.setattr("dfactor.solvers.weighted.layout.dense", None)
+    monkeypatch.setattr("dfactor.solvers.nmf.weighted.layout.dense", None)
     nmf = NMF(3, loss=KL, solver=solver, tol=0, max_iter=5)
     assert np.isfinite(nmf.fit_transform(x)).all()
 

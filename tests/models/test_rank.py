@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from dfactor import Preprocess, select_rank
 from dfactor.cli import main
 from dfactor.engine import Block
-from dfactor.solvers.rank import _held_out
+from dfactor.solvers.nmf.rank import _held_out
 from tests.cells import counts, labelled, real_counts
 from tests.containers import Counted, sparse_chunks
 from tests.planted import ocean, parts

@@ -14,9 +14,9 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import dfactor
 from dfactor import UncoupledNMF, UncoupledNTF
-from dfactor.data.release import TABLES
-from dfactor.data.uncouple import Release
-from dfactor.solvers.weighted import sample
+from dfactor.records.release import TABLES
+from dfactor.records.uncouple import Release
+from dfactor.solvers.nmf.weighted import sample
 from tests.memory import peak_growth
 from tests.tables import TABLE_FORMS, dataset
 

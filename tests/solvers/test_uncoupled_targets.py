@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from dfactor.data.release import sum_release
 from dfactor.engine import Block
 from dfactor.ops.divergence import divergence_of
-from dfactor.solvers.uncoupled import line
+from dfactor.records.release import sum_release
+from dfactor.solvers.nmf.weighted import Layout
+from dfactor.solvers.nmf.weighted.rules import split_gradient
+from dfactor.solvers.uncoupled import distributions
 from dfactor.solvers.uncoupled.distributions import Distributions
 from dfactor.solvers.uncoupled.targets import Targets
-from dfactor.solvers.weighted import Layout
-from dfactor.solvers.weighted.rules import split_gradient
 
 LEVELS = (np.arange(1000) + 0.5) / 1000
 
@@ -58,7 +58,9 @@ def every_pair(values, *, ties="kept", flip_rate=0.0):
     return {"row": 0, "column": range(len(values))}, pairs, {"row": 0, "value": values}
 
 
-@pytest.mark.parametrize(("solver", "tolerance"), [(line.exact, 1e-3), (line.subgradient, 0.02)])
+@pytest.mark.parametrize(
+    ("solver", "tolerance"), [(distributions.exact, 1e-3), (distributions.subgradient, 0.02)]
+)
 def test_closed_forms(solver, tolerance):
     known = one(2 + 8 * LEVELS) + one(stats.expon.ppf(LEVELS))
     known += one([1, 2, 3, 4, 5], [1, 2, 5, 8, 4]) + one([3])
@@ -69,7 +71,7 @@ def test_closed_forms(solver, tolerance):
 @pytest.mark.parametrize("size", [4, 40, 1000])
 def test_rounding_does_not_choose_among_equally_good_lines(size):
     values, rng = stats.expon.ppf((np.arange(size) + 0.5) / size), np.random.default_rng(0)
-    found = [line.exact(one(values, 1 + 1e-14 * rng.random(size))) for _ in range(20)]
+    found = [distributions.exact(one(values, 1 + 1e-14 * rng.random(size))) for _ in range(20)]
     np.testing.assert_allclose(found, [found[0]] * 20, atol=1e-9)
 
 
@@ -77,7 +79,7 @@ def test_rounding_does_not_choose_among_equally_good_lines(size):
 def test_the_exact_line_is_that_of_linprog(histograms):
     # Small whole numbers put many points on one line, where a search by anchors can stop early.
     rows = [np.array(sorted(own.items()), float).T for own in histograms]
-    found = line.exact(sum((one(*own) for own in rows), one([])))
+    found = distributions.exact(sum((one(*own) for own in rows), one([])))
     for w, (v, counts) in zip(found, rows, strict=True):
         p = counts / counts.sum()
         assert deviation(w, v, p) == pytest.approx(least_deviation(v, p), abs=1e-9)
@@ -86,7 +88,7 @@ def test_the_exact_line_is_that_of_linprog(histograms):
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
 def test_the_line_of_continuous_values_in_any_unit(scale):
     v = np.sort(np.random.default_rng(0).lognormal(size=200))
-    p, (w,) = np.full(200, 1 / 200), line.exact(one(v * scale))
+    p, (w,) = np.full(200, 1 / 200), distributions.exact(one(v * scale))
     assert deviation(w / scale, v, p) == pytest.approx(least_deviation(v, p))
 
 
@@ -150,7 +152,7 @@ def test_the_gradient_is_that_of_the_risk_written_over_the_records(loss):
     pairs = pd.DataFrame(rng.integers(0, [3, 5, 5], (40, 3)), columns=["row", "winner", "loser"])
     values = pd.DataFrame({"row": np.arange(30) % 3, "value": rng.uniform(0.45, 0.55, 30)})
     a, b = weights_and_sums(index, pairs, values, "linear", lam=lam)
-    ws = [line.exact(one(np.sort(own)))[0] for _, own in values.groupby("row").value]
+    ws = [distributions.exact(one(np.sort(own)))[0] for _, own in values.groupby("row").value]
 
     def risk(entries):
         w, h = entries[:6].reshape(3, 2), entries[6:].reshape(5, 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dfactor.engine import one_blas_thread
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.classes import ClassMoments
+from dfactor.ops.moments import ClassMoments
 from dfactor.ops.rounding import real_squares
 from dfactor.ops.spectrum import inverse_factor
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dfactor.engine import Block, Blocks
-from dfactor.ops.classes import ClassMoments, factorize
+from dfactor.ops.moments import ClassMoments, factorize
 from dfactor.solvers.screening import Survey, screen
 
 _TELLING_ROWS = 1000

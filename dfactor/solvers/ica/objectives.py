@@ -7,9 +7,8 @@ import numpy as np
 from scipy.linalg import expm
 
 from dfactor.ops.arrays import Array
-from dfactor.ops.contrasts import Sums
-from dfactor.solvers.ica.descent import Point
-from dfactor.solvers.ica.signals import Signals
+from dfactor.solvers.ica.optimizers import Point
+from dfactor.solvers.ica.signals import Signals, Sums
 
 _LEAST_CURVATURE = 0.01
 _SWITCHES = 10

@@ -9,13 +9,11 @@ import numpy as np
 
 from dfactor.engine import Blocks
 from dfactor.ops.arrays import Array
-from dfactor.ops.contrasts import Contrast
 from dfactor.ops.spectrum import signs
 from dfactor.solvers import pca
-from dfactor.solvers.ica.descent import Objective, descend
-from dfactor.solvers.ica.fixed_point import fixed_point
 from dfactor.solvers.ica.objectives import Likelihood, Negativity, Reconstruction, unit_rows
-from dfactor.solvers.ica.signals import Signals, orthonormal, whitened
+from dfactor.solvers.ica.optimizers import Objective, descend, fixed_point
+from dfactor.solvers.ica.signals import Contrast, Signals, orthonormal, whitened
 from dfactor.solvers.loop import Outcome, Stop, iterate
 
 Algorithm: TypeAlias = Literal[

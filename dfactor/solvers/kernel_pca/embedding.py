@@ -7,7 +7,7 @@ import numpy as np
 
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, scale_columns
-from dfactor.ops.kernels import Columns, Kernel, on_matrices
+from dfactor.ops.kernel_functions import Columns, Kernel, on_matrices
 from dfactor.solvers.projection import complete_rows, with_empty_rows
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from dfactor.engine import Block, Blocks, one_blas_thread
 from dfactor.ops.arrays import Array, Rows, dense, divide, join
-from dfactor.ops.kernels import Kernel, Kind, median_gamma, on_matrices, typical_row
-from dfactor.ops.landmarks import choose_landmarks
+from dfactor.ops.kernel_functions import Kernel, Kind, median_gamma, on_matrices, typical_row
 from dfactor.ops.sampling import Sample
 from dfactor.ops.spectrum import signs
 from dfactor.solvers.kernel_pca.embedding import Embedding, Solution
+from dfactor.solvers.kernel_pca.landmarks import choose_landmarks
 from dfactor.solvers.kernel_pca.nystrom import Nystrom, indefinite
 from dfactor.solvers.pca.krylov import leading_eigen
 from dfactor.solvers.screening import Survey, screen

@@ -15,10 +15,10 @@ from scipy.linalg.lapack import dtrtri
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, Rows, dense, tiles
 from dfactor.ops.cells import row_energy
-from dfactor.ops.kernels import Columns, Kernel
-from dfactor.ops.landmarks import Chosen
+from dfactor.ops.kernel_functions import Columns, Kernel
 from dfactor.ops.spectrum import top_eigen
 from dfactor.solvers.kernel_pca.embedding import Embedding, Solution
+from dfactor.solvers.kernel_pca.landmarks import Chosen
 from dfactor.solvers.pca.krylov import leading_eigen
 
 _PANEL_BYTES, _SKETCH_ROWS = 2**24, 512

@@ -10,8 +10,8 @@ from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
 from dfactor.solvers.nmf import outer
+from dfactor.solvers.nmf.weighted.scores import RowProblem, best_rows, with_gap_prior
 from dfactor.solvers.projection import Gaps, Projection, scores
-from dfactor.solvers.weighted.scores import RowProblem, best_rows, with_gap_prior
 
 # A Gram matrix that is found by subtraction holds rounding where it should be zero.
 _DAMPING = 1e-10

@@ -19,8 +19,7 @@ from dfactor.ops.arrays import (
 )
 from dfactor.ops.divergence import SQUARED
 from dfactor.ops.gaps import gap_rows
-from dfactor.solvers import weighted
-from dfactor.solvers.nmf import outer, squared
+from dfactor.solvers.nmf import outer, squared, weighted
 from dfactor.solvers.nmf.objective import Objective
 from dfactor.solvers.nmf.sample import SampleProblem
 

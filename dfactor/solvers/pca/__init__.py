@@ -1,10 +1,16 @@
 """Principal components by the covariance, the Gram matrix or block Krylov; with gaps, by EM."""
 
-from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.dual import dual
 from dfactor.solvers.pca.em import expected_scores, signal_share
 from dfactor.solvers.pca.gappy import gappy
-from dfactor.solvers.pca.primal import complete, covariance, from_moments, moments_of, randomized
+from dfactor.solvers.pca.primal import (
+    choose_solver,
+    complete,
+    covariance,
+    from_moments,
+    moments_of,
+    randomized,
+)
 from dfactor.solvers.pca.problem import Components, Problem
 
 __all__ = [

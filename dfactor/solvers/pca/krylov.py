@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.lanes import WIDTH
+from dfactor.ops.simd import WIDTH
 from dfactor.ops.spectrum import top_eigen
 
 KRYLOV_PASSES = "until tol is met, mostly 4 to 15"

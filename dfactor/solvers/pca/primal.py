@@ -1,13 +1,14 @@
-"""PCA over blocks of samples."""
+"""PCA over blocks of samples, and which route to the components is expected to finish first."""
+
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
-from dfactor.ops.moments import Moments
+from dfactor.ops.moments import SCATTER_COST, Moments
 from dfactor.ops.rounding import real_squares
 from dfactor.ops.spectrum import signs
-from dfactor.solvers.pca.choice import choose_solver
 from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
 from dfactor.solvers.pca.krylov import KRYLOV_PASSES
 from dfactor.solvers.pca.problem import Components, Problem
@@ -15,6 +16,16 @@ from dfactor.solvers.screening import Survey, screened_moments
 
 _BY_KRYLOV = "Use solver='randomized'"
 _FAINT = 1e-3
+
+Solver: TypeAlias = Literal["covariance", "gram", "randomized"]
+
+# Costs are in units of one dense flop, on one core.
+_EIGEN = 25
+_READ_BYTE = 300
+_SPARSE_FLOP = 3.5
+_SPARSE_ITEM = 8
+_KRYLOV_PASSES = 8
+_SMALL = 64
 
 
 def complete(data: Blocks, problem: Problem, remedy: str = _BY_KRYLOV) -> Components:
@@ -130,3 +141,20 @@ def _components(
         scatter.total,
         found.converged,
     )
+
+
+def choose_solver(data: Blocks, problem: Problem, can_transpose: bool) -> Solver:
+    n, p = data.shape
+    by_gram = can_transpose and p > max(n, _SMALL) and problem.components != "mle"
+    short = n if by_gram else p
+    direct: Solver = "gram" if by_gram else "covariance"
+    if problem.components in (None, "mle") or short <= _SMALL:
+        return direct
+    if not data.fits(8 * short**2):
+        return "randomized"
+    density = min(data.row_bytes / _SPARSE_ITEM / p, 1) if data.sparse else 1
+    matrix = n * p * short * min(1, density**2 * SCATTER_COST) + _EIGEN * short**3
+    krylov = 4 * n * p * start_width(problem, data) * (density * _SPARSE_FLOP if data.sparse else 1)
+    if not data.resident:
+        krylov += _READ_BYTE * n * data.row_bytes
+    return direct if matrix <= _KRYLOV_PASSES * krylov else "randomized"

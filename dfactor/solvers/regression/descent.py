@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dfactor.ops import small_nnls
+from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.regression.sums import Factors
 
@@ -15,7 +15,7 @@ _LIFT = 0.01
 def descend(grams: Array, rhs: Array, start: Array) -> Array:
     """Coordinate descent on v'Av - 2b'v, v >= 0, for each row b of `rhs` with its own A."""
     used = grams.diagonal(axis1=1, axis2=2) > 0
-    return small_nnls.descend(grams, rhs, start * used, _SWEEPS, shuffled=True)
+    return nnls.descend(grams, rhs, start * used, _SWEEPS, shuffled=True)
 
 
 def multiply(gram: Array, rhs: Array, start: Array) -> Array:

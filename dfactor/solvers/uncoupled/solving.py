@@ -11,7 +11,7 @@ import numpy as np
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, divide, scale_rows, with_values
 from dfactor.ops.divergence import Divergence
-from dfactor.solvers import weighted
+from dfactor.solvers.nmf import weighted
 from dfactor.solvers.uncoupled.targets import COMPARISONS, MEAN, SIZE
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from dfactor.ops.arrays import Array, Rows, divide
 from dfactor.ops.jit import kernel
 from dfactor.ops.tallies import Tallies, column_values
-from dfactor.solvers.uncoupled import line
-from dfactor.solvers.uncoupled.distributions import Distributions
+from dfactor.solvers.uncoupled.distributions import Distributions, exact, subgradient
 
 W1, W2, MEAN, LOWEST, HIGHEST, COMPARISONS, SIZE = range(7)
 """The columns of the summary of each row. SIZE is the root mean square of its values."""
@@ -37,7 +36,7 @@ class Targets:
         k, m = cells.won + cells.lost, cells.row_sums(cells.won)
         # A compared cell with no weight would leave the loss unbounded.
         count = np.where(cells.indexed > 0, cells.indexed, k > 0)
-        w = (line.exact if self.w_solver == "exact" else line.subgradient)(distributions)[which]
+        w = (exact if self.w_solver == "exact" else subgradient)(distributions)[which]
         if self.kind == "linear":
             a, b = count, self._linear(cells, count, w, distributions.tie_chance[which])
         else:

@@ -1,1 +1,0 @@
-"""Containers and files to blocks plus labels, and back."""

@@ -1,0 +1,1 @@
+"""Any container, in memory or lazy, as a matrix or a tensor with its labels."""

@@ -1,0 +1,1 @@
+"""Files: telling their format, a reader for each, and the writers."""

@@ -1,0 +1,57 @@
+"""The places that data or a result was read from, which no output may replace."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dask.array as da
+import pandas as pd
+import xarray as xr
+from dask.task_spec import Task
+from fsspec.core import OpenFile
+
+from dfactor.engine.plan import SOURCES
+from dfactor.io.zarr_chunks import read_directly
+from dfactor.store import Location
+
+
+def sources_of(*data: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(place for own in data for place in _places(own)))
+
+
+def marked(result: Any, sources: tuple[str, ...]) -> Any:
+    """A labelled result that remembers its `sources`, even once it has been computed."""
+    if sources and isinstance(result, xr.Dataset):
+        for own in result.data_vars.values():
+            marked(own, sources)
+    elif sources and isinstance(result, xr.DataArray):
+        result.encoding[SOURCES] = sources
+    return result
+
+
+def noted_sources(data: xr.DataArray | xr.Dataset) -> tuple[str, ...]:
+    """What `marked` noted, or xarray when it opened a file."""
+    members = [data, *data.values()] if isinstance(data, xr.Dataset) else [data]
+    opened = (own.encoding.get("source") for own in members)
+    files = [str(Location.of(own)) for own in opened if isinstance(own, str) and "://" not in own]
+    return *files, *(place for own in members for place in own.encoding.get(SOURCES, ()))
+
+
+def _places(data: Any) -> Iterator[str]:
+    if isinstance(data, xr.Dataset | xr.DataArray):
+        yield from noted_sources(data)
+        lazy = [data.data] if isinstance(data, xr.DataArray) and data.chunks else []
+        yield from sources_of(*(data.values() if isinstance(data, xr.Dataset) else lazy))
+    elif isinstance(data, da.Array):
+        yield from read_directly(data)[1]
+    elif hasattr(data, "to_dask_array") and not isinstance(data, pd.DataFrame):
+        yield from (str(Location.of(own)) for step in data.expr.walk() for own in _paths(step))
+
+
+def _paths(step: Any) -> list[Any]:
+    """Of a step of a Dask DataFrame. One that reads text has a task for each piece of a file."""
+    operands = dict(zip(step._parameters, step.operands, strict=False))
+    if (paths := operands.get("path")) is not None:
+        return paths if isinstance(paths, list) else [paths]
+    tasks = (own for iterable in operands.get("iterables", ()) for own in iterable)
+    given = (own for task in tasks if isinstance(task, Task) for own in task.args)
+    return [own.full_name for own in given if isinstance(own, OpenFile)]

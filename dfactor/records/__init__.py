@@ -1,0 +1,1 @@
+"""Long tables, with a record for each cell or comparison."""

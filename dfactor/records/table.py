@@ -1,0 +1,171 @@
+"""A table of records, as parts that are worked on one at a time, and the ids in its columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
+
+from dfactor.engine.backends import Backend, Graph, Job, active_backend, local_backend
+from dfactor.engine.passes import add_tasks, task_name
+from dfactor.labels.matching import some
+from dfactor.ops.arrays import Array
+
+T = TypeVar("T")
+
+RECORDS = "records"
+"""What the dashboard calls the work on tables."""
+
+_FAN_IN = 8
+
+# Whole numbers that come back as the same text, which "007" and "+7" would not.
+_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    """What errors call it."""
+    columns: tuple[str, ...]
+    """Those that were asked for and found."""
+    parts: tuple[Any, ...]
+    """Each is a DataFrame, or a task that makes one."""
+    graph: Graph = field(default_factory=dict)
+    """What the parts depend on."""
+    lazy: bool = False
+    text: bool = False
+    """Whether its ids were read as text, so that "7" may stand for 7."""
+    sources: tuple[str, ...] = ()
+
+    @property
+    def backend(self) -> Backend:
+        return active_backend() if self.lazy else local_backend()
+
+    def map(self, function: Callable[..., Any], *model: Any) -> "Table":
+        """Each part replaced by ``function(part, *model)``, once it is computed."""
+        key = task_name(RECORDS, "model")
+        parts = tuple(Task(None, _call, part, TaskRef(key)) for part in self.parts)
+        return replace(
+            self, parts=parts, graph=self.graph | {key: DataNode(key, (function, model))}
+        )
+
+    def __add__(self, other: "Table") -> "Table":
+        """The parts of both."""
+        return replace(
+            self,
+            parts=self.parts + other.parts,
+            graph=self.graph | other.graph,
+            lazy=self.lazy or other.lazy,
+            sources=self.sources + other.sources,
+        )
+
+    def reduce(self, merge: Callable[[Sequence[Any]], T]) -> T:
+        """One read: the parts, merged in a fixed tree by a function of a list of them."""
+        graph, keys = self.tasks("read")
+        while len(keys) > _FAN_IN:
+            groups = (keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN))
+            arguments = [[List(*map(TaskRef, group))] for group in groups]
+            keys = add_tasks(graph, task_name(RECORDS, "merge"), merge, arguments)
+        return merge(self.backend.compute(Job(graph, keys))[0])
+
+    def tasks(self, title: str) -> tuple[Graph, list[Key]]:
+        """A graph with a key for each part."""
+        graph, arguments = dict(self.graph), [[part] for part in self.parts]
+        return graph, add_tasks(graph, task_name(RECORDS, title), _same, arguments)
+
+    def to_delayed(self) -> list[Delayed]:
+        graph, keys = self.tasks("part")
+        return [Delayed(key, graph) for key in keys]
+
+
+def plain_column(column: Any) -> Any:
+    """pandas has no type for NumPy's text of variable width, which Zarr reads."""
+    return column.astype(object) if column.dtype.kind == "T" else column
+
+
+def numbers(frame: pd.DataFrame, column: str) -> Array:
+    """A column as finite floats of 0 or more."""
+    values = pd.to_numeric(frame[column], errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    refuse(frame, ~np.isfinite(values), f"The column {column!r} must hold finite numbers")
+    refuse(frame, values < 0, f"The column {column!r} has a negative value")
+    return np.asarray(values)
+
+
+def refuse(frame: pd.DataFrame, wrong: Array, cause: str) -> None:
+    """Raise if any record is `wrong`, and quote the first."""
+    if wrong.any():
+        at = int(wrong.argmax())
+        record = ", ".join(f"{name}={own.iloc[at]}" for name, own in frame.items())
+        raise ValueError(f"{cause}; see the record {record}")
+
+
+def _call(part: Any, work: tuple[Callable[..., Any], tuple[Any, ...]]) -> Any:
+    function, model = work
+    return function(part, *model)
+
+
+def _same(part: Any) -> Any:
+    return part
+
+
+def count_ids(table: Table, columns: Sequence[str]) -> list[pd.Series]:
+    """One read: for each column, the number of records of each id, by sorted id."""
+    counts = table.map(_counted, columns, table.name).reduce(_added)
+    if table.text:
+        counts = [own.set_axis(_parsed(own.index)) for own in counts]
+    return [united([own], column) for own, column in zip(counts, columns, strict=True)]
+
+
+def united(counts: Sequence[pd.Series], name: str) -> pd.Series:
+    """Counts of the same kind of id, added up and sorted. If some are text, then all are."""
+    counts = [own for own in counts if len(own)] or counts
+    if any(own.index.inferred_type == "string" for own in counts):
+        counts = [own.set_axis(own.index.astype(str)) for own in counts]
+    total = _sum(counts).rename_axis(name)
+    mixed = total.index.inferred_type.startswith("mixed")
+    return total.sort_index(key=(lambda ids: ids.map(repr)) if mixed else None)
+
+
+def codes(labels: pd.Index, ids: Any, *, strict: bool = True) -> Array:
+    """The position of each id among `labels`. An unknown id is an error if `strict`, else -1."""
+    inverse, distinct = _distinct(ids, keep_missing=True)
+    # A new Index, because threads cannot share the hash table that pandas builds on first use.
+    found = pd.Index(labels.array, dtype=labels.dtype).get_indexer(distinct)
+    if (found < 0).any() and "string" in (labels.inferred_type, distinct.inferred_type):
+        found = labels.astype(str).get_indexer(distinct.astype(str))
+    if strict and (found < 0).any():
+        raise ValueError(f"Unknown ids in the column {labels.name!r}: {some(distinct[found < 0])}")
+    return np.asarray(found[inverse])
+
+
+def _distinct(ids: Any, *, keep_missing: bool) -> tuple[Array, pd.Index]:
+    inverse, distinct = pd.factorize(plain_column(ids), use_na_sentinel=not keep_missing)
+    return inverse, pd.Index(np.asarray(distinct), tupleize_cols=False)
+
+
+def _counted(frame: pd.DataFrame, columns: Sequence[str], name: str) -> list[pd.Series]:
+    counts = []
+    for column in columns:
+        inverse, distinct = _distinct(frame[column], keep_missing=False)
+        refuse(frame, inverse < 0, f"The {name} lacks an id in the column {column!r}")
+        counts.append(pd.Series(np.bincount(inverse), distinct))
+    return counts
+
+
+def _added(parts: Sequence[list[pd.Series]]) -> list[pd.Series]:
+    return [_sum(counts) for counts in zip(*parts, strict=True)]
+
+
+def _sum(counts: Sequence[pd.Series]) -> pd.Series:
+    joined = pd.concat([own for own in counts if len(own)] or counts[:1])
+    inverse, distinct = _distinct(joined.index, keep_missing=False)
+    return pd.Series(np.bincount(inverse, joined.to_numpy()).astype(np.int64), distinct)
+
+
+def _parsed(ids: pd.Index) -> pd.Index:
+    whole = ids.inferred_type == "string" and ids.str.fullmatch(_INTEGER).all()
+    return ids.astype(np.int64) if whole else ids

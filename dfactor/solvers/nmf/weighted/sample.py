@@ -1,0 +1,72 @@
+"""Some rows of a large tensor, in memory: enough to choose the ridge and a start from."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dfactor.engine import Block, Blocks, Run
+from dfactor.ops.arrays import Array, as_rows, divide, join, scale_rows
+from dfactor.ops.sampling import uniform
+from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.tensor import Tensor
+
+_CELLS, _SMALL_CELLS = 2**18, 2**21
+_ROWS = 1000
+_ROWS_PER_COMPONENT = 50
+_DEPTH = 25
+"""The fewest cells that the sample should leave to a column."""
+_CELL_BYTES = 24
+_HEAVY = 10
+"""A row whose targets have this many times the usual mean square is drawn more often."""
+
+
+def sampled(tensor: Tensor, rank: int, seed: int, run: Run) -> Tensor | None:
+    """One pass, unless the sample would be most of the data or would not fit."""
+    cells, rows = max(_CELLS, _DEPTH * max(tensor.shape[1:])), _ROWS_PER_COMPONENT * rank
+    share = max(cells / tensor.cells, max(rows, _ROWS) / tensor.rows)
+    return None if share > 0.4 else _drawn(tensor, share, seed, run)
+
+
+def at_hand(tensor: Tensor, run: Run) -> Tensor:
+    """A small tensor, in memory. Scheduling a pass over it would cost more than the pass."""
+    copy = _drawn(tensor, 1.0, 0, run) if tensor.cells <= _SMALL_CELLS else None
+    return copy or tensor
+
+
+def _drawn(tensor: Tensor, share: float, seed: int, run: Run) -> Tensor | None:
+    data, layout = tensor.data, tensor.layout
+    size = tensor.cells * _CELL_BYTES if layout.listed else 2 * data.shape[0] * data.row_bytes
+    if not data.fits(share * size / 4):
+        return None
+    heavy, beta = _HEAVY * tensor.energy / tensor.weight, getattr(tensor.divergence, "beta", 0)
+    parts = data.reduce("sample", _draw, layout, share, heavy if beta >= 1 else np.inf, beta, seed)
+    _, index, *arrays = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
+    renumber = partial(_renumbered, index=np.concatenate(index))
+    rows_in_memory = Blocks(run, *map(join, arrays), prepare=[renumber], transposed=data.transposed)
+    if not rows_in_memory.reduce("values", _holds_values, layout):
+        return None
+    return Tensor.of(rows_in_memory, layout, tensor.divergence, clip=layout.clip is not None)
+
+
+def _draw(block: Block, layout: Layout, share: float, heavy: float, beta: float, seed: int) -> Any:
+    """The loss has degree beta, so shrinking a row that is drawn more often restores its say."""
+    excess = np.ones(block.x.shape[0])
+    for rows, cells in layout.tiles(block) if heavy < np.inf else ():
+        weights = cells.margin(cells.a, 0) if cells.zeros is None else cells.zeros.sum()
+        excess[rows] = divide(cells.margin(cells.b * cells.t, 0), heavy * weights).clip(
+            1, 1 / share
+        )
+    chosen = np.flatnonzero(uniform(seed - 1, block.index) < share * excess)
+    x, *others = (as_rows(array)[chosen] for array in block.arrays)
+    x = scale_rows(x, excess[chosen] ** (-1 / max(beta, 1)))
+    return [(block.start, block.index[chosen], x, *others)]
+
+
+def _renumbered(block: Block, index: Array) -> Block:
+    return replace(block, kept=index[block.index])
+
+
+def _holds_values(block: Block, layout: Layout) -> int:
+    return sum(bool(cells.b.sum() > 0) for _, cells in layout.tiles(block))
