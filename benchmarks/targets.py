@@ -77,18 +77,18 @@ class Under:
 
 @dataclass(frozen=True)
 class Beside:
-    """Each of `doors` takes at most `times` the sum of the times of `base`."""
+    """Each of `interfaces` takes at most `times` the sum of the times of `base`."""
 
-    doors: tuple[str, ...]
+    interfaces: tuple[str, ...]
     base: tuple[str, ...]
     times: float = 1.3
 
     def judge(self, results):
         results = timed(results)
         ratios = {
-            door: results[door]["warm"] / sum(results[name]["warm"] for name in self.base)
-            for door in self.doors
-            if {door, *self.base} <= set(results)
+            interface: results[interface]["warm"] / sum(results[name]["warm"] for name in self.base)
+            for interface in self.interfaces
+            if {interface, *self.base} <= set(results)
         }
         if ratios:
             worst = max(ratios, key=ratios.get)

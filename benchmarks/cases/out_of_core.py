@@ -51,7 +51,7 @@ def relative_error(path, model):
     return round_trip_error(da.from_zarr(path)[-20_000:].compute(), model)
 
 
-def doors(method, k):
+def interfaces(method, k):
     """The same fit of the 5 GB store from memory, from the shell and on a cluster."""
     model = getattr(dfactor, method.upper())(k)
     loaded = cache(lambda path: zarr.open_array(path)[:])
@@ -94,8 +94,8 @@ CASES = [
         relative_error,
         (Under(megabytes=500),),
     ),
-    doors("pca", 50),
-    doors("nmf", 20),
+    interfaces("pca", 50),
+    interfaces("nmf", 20),
     Case(
         "store-30gb",
         "A 30 GB Zarr store, 15,000,000 x 500, on two workers of 2 GB",

@@ -10,7 +10,7 @@ import dfactor
 from dfactor.cli.methods import configure, model_options
 from dfactor.cli.shared import Command, computes, name_option, overwrite_option
 from dfactor.forecast.backtesting import HORIZON, MODEL, SCORES
-from dfactor.forecast.flows import Layout, read_flows
+from dfactor.forecast.flows import FlowLayout, read_flows
 from dfactor.forecast.forecaster import FlowForecaster
 from dfactor.store import Location, check_target, write_dataset
 
@@ -50,7 +50,7 @@ def backtest(
     source: str, output: str | None, plot: str | None, overwrite: bool, **rest: Any
 ) -> None:
     """Forecast the end of INPUT from every step, and compare with six simpler methods."""
-    layout = Layout(**{own.name: rest.pop(own.name) for own in fields(Layout)})
+    layout = FlowLayout(**{own.name: rest.pop(own.name) for own in fields(FlowLayout)})
     settings = {name: rest.pop(name) for name in ("test", "level", "refresh", "inputs")}
     horizons, model = rest.pop("at") or None, configure(FlowForecaster, rest)[0]
     read = [str(Location.of(path)) for path in (source, settings["inputs"]) if path]

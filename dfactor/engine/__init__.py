@@ -2,9 +2,9 @@
 
 from dfactor.engine.block import Block, CellError
 from dfactor.engine.blocks import Blocks
-from dfactor.engine.passes import State
+from dfactor.engine.passes import RowState
 from dfactor.engine.process_settings import one_blas_thread
 from dfactor.engine.run import Run
 from dfactor.engine.threads import spread
 
-__all__ = ["Block", "Blocks", "CellError", "Run", "State", "one_blas_thread", "spread"]
+__all__ = ["Block", "Blocks", "CellError", "RowState", "Run", "one_blas_thread", "spread"]

@@ -30,7 +30,7 @@ _EXPECTED_MEMORY = 2**32
 
 
 @dataclass(frozen=True)
-class Job:
+class GraphJob:
     graph: Graph
     fetch: Sequence[Key]
     """Results to bring to the driver."""
@@ -49,7 +49,7 @@ class Backend:
     """The bytes of data that each process may hold."""
     processes: int = 1
 
-    def compute(self, job: Job) -> tuple[list[Any], list[Any]]:
+    def compute(self, job: GraphJob) -> tuple[list[Any], list[Any]]:
         """The fetched values and the handles of those kept."""
         watch = set(job.watch)
 
@@ -101,7 +101,7 @@ class Cluster(Backend):
     client: distributed.Client
     _kept: WeakSet[Any] = field(default_factory=WeakSet)
 
-    def compute(self, job: Job) -> tuple[list[Any], list[Any]]:
+    def compute(self, job: GraphJob) -> tuple[list[Any], list[Any]]:
         keys = [list(job.fetch), list(job.keep), list(job.watch)]
         # Dask's advice on a large graph is to scatter, which would not survive a lost worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):

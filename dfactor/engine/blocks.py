@@ -15,10 +15,10 @@ from dask.utils import format_bytes
 from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.block import Block
 from dfactor.engine.partition import Pass, Step, merge, total_of
-from dfactor.engine.passes import Passes, State, add_merges, add_tasks, send, task_name
+from dfactor.engine.passes import Passes, RowState, add_merges, add_tasks, send, task_name
 from dfactor.engine.plan import SOURCES, holds_sparse, row_bytes
 from dfactor.engine.run import Run
-from dfactor.engine.source import Source
+from dfactor.engine.source import BlockSource
 from dfactor.ops.arrays import Array, Rows, float_type, join
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Blocks:
         self.sparse = holds_sparse(arrays[0])
         self.row_bytes = row_bytes(arrays[0]) * self.shape[1] / arrays[0].shape[1]
         self.transposed = transposed
-        self._source = Source(arrays, prepare, transposed)
+        self._source = BlockSource(arrays, prepare, transposed)
         self._passes = Passes(run, self._source)
         self._steps: tuple[Step, ...] = ()
         run.cleanup.callback(self._source.close)
@@ -108,13 +108,13 @@ class Blocks:
     def report(self, value: float, quantity: str = "loss") -> None:
         self.run.progress.report(quantity, value)
 
-    def through(self, step: Step) -> "Blocks":
+    def with_step(self, step: Step) -> "Blocks":
         """These blocks, sharing their cache, with `step` applied on every pass."""
         view = copy(self)
         view._steps = (*self._steps, step)
         return view
 
-    def derive(self, step: Step, width: int) -> "Blocks":
+    def cached_step(self, step: Step, width: int) -> "Blocks":
         """Dense blocks of `width` columns, made by `step` once and cached in place of these."""
         source = self._source
         prepare = (*source.prepare, *self._steps, step)
@@ -132,15 +132,17 @@ class Blocks:
         return total
 
     def update(
-        self, name: str, kernel: Callable[..., tuple[Any, T]], state: State | None, *model: Any
-    ) -> tuple[State, T]:
+        self, name: str, kernel: Callable[..., tuple[Any, T]], state: RowState | None, *model: Any
+    ) -> tuple[RowState, T]:
         """One pass of ``kernel(block, its state, *model) -> (new state, total)``.
 
         Each block's state is None at first. A state can be used again, to retry a step.
         """
         return self._passes.update(name, self._pass(kernel, model), state)
 
-    def consult(self, name: str, kernel: Callable[..., T], state: State, *model: Any) -> T:
+    def reduce_with_state(
+        self, name: str, kernel: Callable[..., T], state: RowState, *model: Any
+    ) -> T:
         """One pass: the sum of ``kernel(block, its state, *model)``, which leaves the state."""
         work = self._pass(_unchanged, (kernel, model))
         total: T = self._passes.update(name, work, state, passing=True)[1]

@@ -9,7 +9,7 @@ from dask.typing import Key
 from dfactor.engine.backends import other_version
 from dfactor.engine.block import Block
 from dfactor.engine.process_settings import one_blas_thread, reused_memory
-from dfactor.engine.recipes import Recipe, Unique
+from dfactor.engine.recipes import BlockRecipe, Unique
 from dfactor.engine.spill import Spilled, fetch, hold
 from dfactor.engine.threads import stop_if_cancelled
 from dfactor.version import VERSION
@@ -19,7 +19,7 @@ Step: TypeAlias = Callable[[Block], Block]
 
 @dataclass(frozen=True)
 class Partition:
-    pieces: tuple[Recipe | Block | Spilled, ...]
+    pieces: tuple[BlockRecipe | Block | Spilled, ...]
 
     def __sizeof__(self) -> int:
         """Tells the scheduler that moving the task to this data is cheaper than the reverse."""
@@ -45,8 +45,8 @@ class Pass(Unique):
 
     version: str = field(default_factory=lambda: VERSION)
 
-    def read(self, piece: Recipe | Block | Spilled) -> Block:
-        if isinstance(piece, Recipe):
+    def read(self, piece: BlockRecipe | Block | Spilled) -> Block:
+        if isinstance(piece, BlockRecipe):
             return _apply(self.prepare, piece.read(self.transposed))
         block: Block = fetch(piece)
         return block
@@ -62,7 +62,7 @@ def merge(*totals: Any) -> Any:
     return sum(totals[1:], totals[0])
 
 
-def bind(recipes: Sequence[Recipe], keys: Sequence[Key], values: Sequence[Any]) -> Partition:
+def bind(recipes: Sequence[BlockRecipe], keys: Sequence[Key], values: Sequence[Any]) -> Partition:
     shared = dict(zip(keys, values, strict=True))
     return Partition(
         tuple(replace(recipe, shared=shared) for recipe in recipes) if keys else (*recipes,)
@@ -79,7 +79,7 @@ def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None
         for number, piece in enumerate(partition.pieces):
             stop_if_cancelled()
             block = work.read(piece)
-            if work.cache is not None and isinstance(piece, Recipe):
+            if work.cache is not None and isinstance(piece, BlockRecipe):
                 if block.nbytes <= room:
                     piece, room = block, room - block.nbytes
                 elif piece.costly:

@@ -9,11 +9,11 @@ from uuid import uuid4
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Graph, Job, RestartError
+from dfactor.engine.backends import Graph, GraphJob, RestartError
 from dfactor.engine.checkpoint import fingerprint
 from dfactor.engine.partition import Partition, Pass, merge, stream, total_of
 from dfactor.engine.run import Run
-from dfactor.engine.source import Source
+from dfactor.engine.source import BlockSource
 from dfactor.engine.spill import hold
 from dfactor.engine.threads import spread
 
@@ -21,7 +21,7 @@ from dfactor.engine.threads import spread
 _HISTORY = 16
 _RESTARTS = 3
 
-Outcome: TypeAlias = tuple[Any, list[Any], list[Any]]
+PassResult: TypeAlias = tuple[Any, list[Any], list[Any]]
 """The total of a pass, and for each partition its cached blocks and its states."""
 
 _FAN_IN = 8
@@ -29,19 +29,19 @@ _COPIES = 16
 
 
 @dataclass(eq=False)
-class State:
+class RowState:
     """What a kernel keeps for each block between passes. It stays with the workers."""
 
     age: int
     """Passes since it last went through the driver."""
-    origin: "tuple[str, Pass, State | None] | None"
+    origin: "tuple[str, Pass, RowState | None] | None"
     """How to make it again, until the driver holds it."""
     handles: list[Any] | None = None
     generation: int = 0
 
 
 class Passes:
-    def __init__(self, run: Run, source: Source) -> None:
+    def __init__(self, run: Run, source: BlockSource) -> None:
         self._run, self._source = run, source
         self._generation = 0
         """How many times the cluster has lost all that it kept."""
@@ -52,16 +52,16 @@ class Passes:
         return self._journalled(name, work, None, cache=cache)
 
     def update(
-        self, name: str, work: Pass, earlier: State | None, *, passing: bool = False
-    ) -> tuple[State, Any]:
+        self, name: str, work: Pass, earlier: RowState | None, *, passing: bool = False
+    ) -> tuple[RowState, Any]:
         """A `passing` state is of no use to anyone, so it never goes through the driver."""
         work = replace(work, state=self._source.room / len(self._source.recipes) / 4)
-        state = State(
+        state = RowState(
             (earlier.age + 1) % _HISTORY if earlier and not passing else 1, (name, work, earlier)
         )
         return state, self._journalled(name, work, state, cache=True)
 
-    def _journalled(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+    def _journalled(self, name: str, work: Pass, state: RowState | None, *, cache: bool) -> Any:
         run, source, journal = self._run, self._source, self._run.journal
         run.before_pass(name, source)
         if journal is None:
@@ -89,7 +89,7 @@ class Passes:
             journal.record_states({i: s for own in pairs for i, s in zip(*own, strict=True)})
         return total
 
-    def _compute(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+    def _compute(self, name: str, work: Pass, state: RowState | None, *, cache: bool) -> Any:
         def attempt() -> Any:
             if state:
                 self._restore_before(state)
@@ -103,7 +103,7 @@ class Passes:
                 self._source.close()
         return attempt()
 
-    def _restore_before(self, state: State) -> None:
+    def _restore_before(self, state: RowState) -> None:
         """Run again, oldest first, the passes whose states are gone or were only replayed."""
         lost = []
         earlier = state.origin[2] if state.origin else None
@@ -115,7 +115,7 @@ class Passes:
         for earlier, name, work in reversed(lost):
             self._once(name, work, earlier, cache=True)
 
-    def _once(self, name: str, work: Pass, state: State | None, *, cache: bool) -> Any:
+    def _once(self, name: str, work: Pass, state: RowState | None, *, cache: bool) -> Any:
         source, progress = self._source, self._run.progress
         cache = cache and source.cached is None
         if cache:
@@ -140,7 +140,7 @@ class Passes:
                 older.handles = None
         return total
 
-    def _on_threads(self, work: Pass, states: list[Any]) -> Outcome:
+    def _on_threads(self, work: Pass, states: list[Any]) -> PassResult:
         source = self._source
         partitions = source.cached or [Partition(tuple(group)) for group in source.groups]
 
@@ -153,7 +153,7 @@ class Passes:
         totals, blocks, states = map(list, zip(*found, strict=True))
         return merge(*totals), blocks, states
 
-    def _as_graph(self, name: str, work: Pass, handles: list[Any], cut: bool) -> Outcome:
+    def _as_graph(self, name: str, work: Pass, handles: list[Any], cut: bool) -> PassResult:
         """With `cut`, the states come to the driver."""
         source, progress = self._source, self._run.progress
         label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
@@ -176,7 +176,7 @@ class Passes:
         fetch, keep = (totals + states, blocks) if cut else (totals, blocks + states)
 
         watch = tasks if progress.visible else ()
-        fetched, kept = source.backend.compute(Job(graph, fetch, keep, watch, progress.tick))
+        fetched, kept = source.backend.compute(GraphJob(graph, fetch, keep, watch, progress.tick))
         states = kept[len(blocks) :] + fetched[len(totals) :]
         return merge(*fetched[: len(totals)]), kept[: len(blocks)], states
 

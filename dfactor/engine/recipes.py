@@ -58,7 +58,7 @@ class Stripe:
 
 
 @dataclass(frozen=True)
-class Recipe(Unique):
+class BlockRecipe(Unique):
     start: int
     parts: tuple[Any, ...]
     """For each input array: its rows, or a list of the stripes that hold them."""
@@ -82,7 +82,7 @@ class Recipe(Unique):
         return Block(self.start, tuple(arrays), transposed)
 
 
-def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Recipe], Graph]:
+def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[BlockRecipe], Graph]:
     """A recipe for each block, and the graph of everything that they need."""
     graph: Graph = {}
     for array in filter(is_lazy, arrays):
@@ -90,7 +90,7 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Reci
         graph.update(array.__dask_graph__().cull(keys))
     parts = list(zip(*(_cut(array, edges) for array in arrays), strict=True))
     if not graph:
-        return [Recipe(start, own, {}) for start, own in zip(edges, parts, strict=False)], {}
+        return [BlockRecipe(start, own, {}) for start, own in zip(edges, parts, strict=False)], {}
 
     needs = {key: dask.core.get_dependencies(graph, key) - {key} for key in graph}
     tops = [_chunk_keys(own) for own in parts]
@@ -107,7 +107,7 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Reci
         reached = _ancestors(top, needs, stop=shared.__contains__)
         private = {key: graph[key] for key in reached if key not in shared}
         costly = not all(map(repeatable, private))
-        recipes.append(Recipe(start, own, private, tuple(reached & shared), costly))
+        recipes.append(BlockRecipe(start, own, private, tuple(reached & shared), costly))
     return recipes, {key: graph[key] for key in _ancestors(shared, needs) if key in graph}
 
 

@@ -12,10 +12,10 @@ import dask
 from tqdm.auto import tqdm
 
 from dfactor.engine.checkpoint import Journal
-from dfactor.engine.source import Source
+from dfactor.engine.source import BlockSource
 from dfactor.store import PathLike
 
-observer: ContextVar[Callable[["Run", str, Source], None] | None] = ContextVar(
+observer: ContextVar[Callable[["Run", str, BlockSource], None] | None] = ContextVar(
     "observer", default=None
 )
 """Is told of each pass before it runs. A plan is a fit that its observer stops at the first."""
@@ -61,7 +61,7 @@ class Run:
         if (earlier := preparation.get()) is not None:
             earlier.append(passes)
 
-    def before_pass(self, name: str, source: Source) -> None:
+    def before_pass(self, name: str, source: BlockSource) -> None:
         if observe := observer.get():
             observe(self, name, source)
 

@@ -13,11 +13,11 @@ from dask.typing import Key
 from dfactor.engine.backends import Graph, active_backend, local_backend
 from dfactor.engine.partition import Step, bind
 from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan
-from dfactor.engine.recipes import Recipe, is_data, is_future, make_recipes
+from dfactor.engine.recipes import BlockRecipe, is_data, is_future, make_recipes
 from dfactor.engine.spill import hold
 
 
-class Source:
+class BlockSource:
     def __init__(self, arrays: Sequence[Any], prepare: Sequence[Step], transposed: bool) -> None:
         self.arrays, self.prepare, self.transposed = tuple(arrays), tuple(prepare), transposed
         # Data that is already in this process is not worth sending anywhere.
@@ -44,7 +44,7 @@ class Source:
     def reserve(self, totals: float) -> None:
         self.plan = self.plan.beside(totals, self.backend.memory)
 
-    def bound(self, recipes: Sequence[Recipe]) -> Task:
+    def bound(self, recipes: Sequence[BlockRecipe]) -> Task:
         """A task, to be nested in another, that makes a partition of these recipes."""
         keys = list(dict.fromkeys(key for recipe in recipes for key in recipe.needs))
         return Task(None, bind, recipes, keys, List(*(self._held[key] for key in keys)))
@@ -63,14 +63,14 @@ class Source:
         self.backend.close()
 
     @cached_property
-    def groups(self) -> list[list[Recipe]]:
+    def groups(self) -> list[list[BlockRecipe]]:
         """Runs of blocks of even length. Persisted blocks go with others of the same worker."""
         if len(self.recipes) == 1:
             return [self.recipes]
         persisted = [key for key in self._held if is_future(self.shared.get(key))]
         holders = self.backend.holders(persisted) if persisted else {}
 
-        def worker(recipe: Recipe) -> str:
+        def worker(recipe: BlockRecipe) -> str:
             return min((holders[key] for key in recipe.needs if key in holders), default="")
 
         groups = []

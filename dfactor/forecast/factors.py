@@ -17,7 +17,7 @@ import numpy as np
 from dfactor.engine import spread
 from dfactor.forecast import lagged
 from dfactor.forecast.lagged import Drivers
-from dfactor.forecast.profiles import LATEST, Days, Signals, carry_size, roll
+from dfactor.forecast.profiles import LATEST, Days, SeriesSignals, carry_size, roll
 from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.nnls import descend
@@ -61,7 +61,7 @@ def scores_of(panel: Array, basis: Array) -> Array:
 
 
 def drivers_of(
-    shared: Shared, scores: Signals, days: Days, gates: Array, leads: Array, first: int
+    shared: Shared, scores: SeriesSignals, days: Days, gates: Array, leads: Array, first: int
 ) -> Drivers:
     """X W at each lead, from the origin `first` on. A lead past the horizon uses its last model."""
     rows = scores.target.shape[1]
@@ -74,7 +74,7 @@ def drivers_of(
 
 
 def fit_shared(
-    panel: Array, basis: Array, scores: Signals, days: Days, gates: Array, horizon: int
+    panel: Array, basis: Array, scores: SeriesSignals, days: Days, gates: Array, horizon: int
 ) -> Shared:
     """One model for each lead, from the `panel` (locations, T), which may have gaps."""
     tiles = [panel[i : i + _TILE] for i in range(0, len(panel), _TILE)]
@@ -88,14 +88,14 @@ def _alone(days: Days, gates: Array, lead: int, first: int) -> Drivers:
     return Drivers(np.array([lead]), days.per_day, gates, np.empty((1, 0, 0), np.float32), first)
 
 
-def _inputs(scores: Signals, days: Days, lead: int, first: int, stop: int) -> Array:
+def _inputs(scores: SeriesSignals, days: Days, lead: int, first: int, stop: int) -> Array:
     """X', (components x features, origins)."""
     drivers = _alone(days, np.empty((0, 0), np.float32), lead, first)
     return lagged.features(scores, drivers, 0, stop)[:, :-1].reshape(-1, stop - first)
 
 
 def _fit_lead(
-    tiles: list[Signals], scores: Signals, days: Days, gates: Array, lead: int
+    tiles: list[SeriesSignals], scores: SeriesSignals, days: Days, gates: Array, lead: int
 ) -> tuple[Array, Array]:
     drivers, stop = _alone(days, gates, lead, 0), scores.target.shape[1] - lead
     pooled = pooled_fit(

@@ -27,7 +27,7 @@ TIME, LOCATION = "time", "location"
 
 
 @dataclass(frozen=True)
-class Layout:
+class FlowLayout:
     """Where a source keeps its times, locations and counts."""
 
     name: str | None = None
@@ -54,7 +54,7 @@ class Flows:
             return data
         names = [] if dim is None else list(dim) if isinstance(dim, list | tuple) else [dim]
         if isinstance(data, str | os.PathLike):
-            return read_flows(data, Layout(time=[str(name) for name in names]))
+            return read_flows(data, FlowLayout(time=[str(name) for name in names]))
         if isinstance(data, xr.DataArray | xr.Dataset):
             dated = [d for d, labels in data.indexes.items() if labels.dtype.kind == "M"]
             matrix = as_matrix(data, names or [d for d in dated if d in data.dims][:1] or None)
@@ -121,7 +121,7 @@ def joined(known: Axis, given: Axis) -> tuple[Axis, Array]:
     return known, old.get_indexer(labels)
 
 
-def read_flows(path: PathLike, layout: Layout) -> Flows:
+def read_flows(path: PathLike, layout: FlowLayout) -> Flows:
     """A Zarr store, which stays lazy, or a table in Parquet or text."""
     place = Location.of(path)
     if place.is_zarr() or place.path.endswith(".nc"):
@@ -132,7 +132,7 @@ def read_flows(path: PathLike, layout: Layout) -> Flows:
     return replace(flows, matrix=replace(flows.matrix, sources=sources))
 
 
-def read_frame(place: Location, layout: Layout) -> pd.DataFrame:
+def read_frame(place: Location, layout: FlowLayout) -> pd.DataFrame:
     """A table, long or wide, with a row for each time and a column for each location."""
     if (layout.location is None) != (layout.value is None):
         raise ValueError("A long table needs both its location and its value column named")
@@ -166,7 +166,7 @@ def read_frame(place: Location, layout: Layout) -> pd.DataFrame:
     return pd.DataFrame(values, index, pd.Index(np.asarray(labels), name=LOCATION))
 
 
-def _read_table(place: Location, layout: Layout) -> pd.DataFrame:
+def _read_table(place: Location, layout: FlowLayout) -> pd.DataFrame:
     table = as_table(place, (), None)
     if not table.text:
         with place.private():

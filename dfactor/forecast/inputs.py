@@ -10,7 +10,7 @@ import xarray as xr
 
 from dfactor.forecast.calendars import Grid
 from dfactor.forecast.dates import as_times
-from dfactor.forecast.flows import Layout, read_frame
+from dfactor.forecast.flows import FlowLayout, read_frame
 from dfactor.labels.matching import some
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.rounding import resolution
@@ -88,7 +88,7 @@ def count_inputs(data: Any, grid: Grid) -> int:
 
 def _by_step(data: Any, grid: Grid) -> pd.DataFrame:
     if isinstance(data, str | os.PathLike):
-        data = read_frame(Location.of(data), Layout())
+        data = read_frame(Location.of(data), FlowLayout())
     data = data.to_pandas() if isinstance(data, xr.DataArray | xr.Dataset) else data
     table = pd.DataFrame(data).rename(columns=str)
     if len(words := table.select_dtypes(exclude=["number", "bool"]).columns):

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from dfactor.forecast.calendars import duration
-from dfactor.forecast.flows import Layout
+from dfactor.forecast.flows import FlowLayout
 from dfactor.forecast.forecaster import FlowForecaster
 from dfactor.models.parameters import Share, check_parameters
 from dfactor.store import Location
@@ -45,8 +45,8 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class Source(_Section):
-    """The counts. See `Layout`."""
+class JobSource(_Section):
+    """The counts. See `FlowLayout`."""
 
     path: Place
     name: str | None = None
@@ -60,8 +60,8 @@ class Source(_Section):
     inputs: Place | None = None
 
     @property
-    def layout(self) -> Layout:
-        return Layout(**self.model_dump(exclude={"path", "stale_after", "inputs"}))
+    def layout(self) -> FlowLayout:
+        return FlowLayout(**self.model_dump(exclude={"path", "stale_after", "inputs"}))
 
 
 class Output(_Section):
@@ -72,7 +72,7 @@ class Output(_Section):
 
 
 class Job(_Section):
-    input: Source
+    input: JobSource
     model: dict[str, Any] = {}
     output: Output
 

@@ -23,7 +23,7 @@ from dfactor.forecast.profiles import (
     RATIO,
     SHIFT,
     WEEKLY,
-    Signals,
+    SeriesSignals,
 )
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import inner, kernel
@@ -48,7 +48,7 @@ class Drivers(NamedTuple):
 
 @inner
 def _fill(
-    signals: Signals, j: int, drivers: Drivers, k: int, start: int, n: int, out: Array
+    signals: SeriesSignals, j: int, drivers: Drivers, k: int, start: int, n: int, out: Array
 ) -> None:
     """Rows of `out` for `n` origins: the features, the factors, and whether the place is open."""
     lead, now = drivers.leads[k], signals.now[j]
@@ -85,7 +85,7 @@ def _fill(
 
 
 @kernel
-def features(signals: Signals, drivers: Drivers, k: int, stop: int) -> Array:
+def features(signals: SeriesSignals, drivers: Drivers, k: int, stop: int) -> Array:
     """(series, features + components + 1, origins) at lead number `k`, as `_fill` gives them."""
     width = OWN_FEATURES + len(drivers.gates) + drivers.factors.shape[1] + 1
     out = np.empty((len(signals.now), width, stop - drivers.first), np.float32)
@@ -95,7 +95,7 @@ def features(signals: Signals, drivers: Drivers, k: int, stop: int) -> Array:
 
 
 @kernel
-def forecasts(signals: Signals, drivers: Drivers, weights: Array, silent_after: int) -> Array:
+def forecasts(signals: SeriesSignals, drivers: Drivers, weights: Array, silent_after: int) -> Array:
     """(series, leads, origins), given (series, leads, features + components) of `weights`.
 
     NaN where the series has no profile at the target, or has been quiet for too long.
@@ -122,7 +122,7 @@ def forecasts(signals: Signals, drivers: Drivers, weights: Array, silent_after: 
 
 
 @kernel
-def moments(signals: Signals, drivers: Drivers, first: int, stop: int) -> tuple[Array, Array]:
+def moments(signals: SeriesSignals, drivers: Drivers, first: int, stop: int) -> tuple[Array, Array]:
     """Over some origins, the products of [features, factors, target] for each series and lead,
     and how many targets they hold. A target that was not observed adds nothing."""
     series, leads = len(signals.now), len(drivers.leads)

@@ -20,7 +20,7 @@ RATES = 2
 """Of the running means whose ratios scale a profile: one over a day, and one over a few steps."""
 LATEST, QUIET, TYPICAL, SHIFT = range(4)
 RATIO = SHIFT + PROFILES
-"""Where each signal is in `Signals.now`. There is a shift a profile, and `RATES` ratios."""
+"""Where each signal is in `SeriesSignals.now`. There is a shift a profile, and `RATES` ratios."""
 
 _KINDS = WEEK + 2
 _PLANES = 3
@@ -44,7 +44,7 @@ class Days(NamedTuple):
     per_day: int
 
 
-class Signals(NamedTuple):
+class SeriesSignals(NamedTuple):
     """What was known about each series at each of T rows."""
 
     target: Array
@@ -67,11 +67,11 @@ def weekly_profile(carry: Array, per_day: int) -> Array:
     return np.where(tables[:, _WEIGHT] > 0, tables[:, _MEAN], np.nan)[:, :WEEK]
 
 
-def roll(y: Array, carry: Array, days: Days, cut: int = 0) -> tuple[Signals, Array]:
+def roll(y: Array, carry: Array, days: Days, cut: int = 0) -> tuple[SeriesSignals, Array]:
     """The signals along `y` (series, T), and the carry as it is after `cut` rows."""
     (n, rows), steps = y.shape, len(days.weekday)
     lags = max(-((rows - steps) // days.per_day), 1)
-    signals = Signals(
+    signals = SeriesSignals(
         np.empty((n, rows), np.float32),
         np.empty((n, RATIO + PROFILES * RATES, rows), np.float32),
         np.empty((n, lags, PROFILES, steps), np.float32),
@@ -102,7 +102,7 @@ def _toward(mean: float, value: float, rate: float) -> float:
 
 
 @kernel
-def _roll(y: Array, carry: Array, days: Days, cut: int, signals: Signals) -> None:
+def _roll(y: Array, carry: Array, days: Days, cut: int, signals: SeriesSignals) -> None:
     (weekday, off, first_slot, per_day), (target, now, ahead, mature) = days, signals
     size, steps, week = _PLANES * _KINDS * per_day, len(weekday), WEEK * per_day
     rates, priors = (1 / max(per_day, WEEK), _FAST_RATE), (_SLOW_PRIOR, _FAST_PRIOR)

@@ -12,7 +12,7 @@ from dfactor.forecast.flows import LOCATION, Flows, read_flows
 from dfactor.forecast.forecaster import FlowForecaster
 from dfactor.forecast.issues import Issues
 from dfactor.forecast.job import Job
-from dfactor.forecast.state import State
+from dfactor.forecast.state import JobState
 from dfactor.store import Location
 from dfactor.store.locking import locked
 
@@ -49,7 +49,7 @@ def run_job(job: Job, *, now: pd.Timestamp | None = None, refit: bool = False) -
     for place in (state_place, issues_place):
         place.require_writable()
     with locked(state_place, lease) as state_guard, locked(issues_place, lease) as issues_guard:
-        state = State(state_place, state_guard)
+        state = JobState(state_place, state_guard)
         state.check()
         stored = None if refit else state.load()
         model, before = stored or job.forecaster(), stored and stored.learned.values

@@ -26,7 +26,7 @@ _ARRAYS, _VALUES = ("recent", "patterns_"), ("notes", "last_time_", "description
 
 
 @dataclass(frozen=True)
-class State:
+class JobState:
     place: Location
     guard: Callable[[], None]
     """Raises unless this run may still write."""

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec.utils import infer_compression
 
-from dfactor.io.text_layout import GUARD, MISSING, Layout, Record, find_layout, records
+from dfactor.io.text_layout import GUARD, MISSING, Record, TextLayout, find_layout, records
 from dfactor.labels.matching import some
 from dfactor.ops.arrays import Array
 from dfactor.store import Location, PathLike
@@ -30,7 +30,7 @@ _PIECE_CELLS = 2**16
 class Piece:
     """Some rows, still as text."""
 
-    table: "Table"
+    table: "TextTable"
     lines: Sequence[int]
     cells: Any
     """An Arrow array of every field, row after row."""
@@ -85,11 +85,11 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """A text file whose layout is known. It holds no open file, so it can go to a worker."""
 
     place: Location
-    layout: Layout
+    layout: TextLayout
 
     @property
     def names(self) -> list[str]:
@@ -160,7 +160,7 @@ def open_table(
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
-) -> Table:
+) -> TextTable:
     """Read the start of a UTF-8 file, compressed or not, and work out what is not given."""
     place, lines, size = Location.of(path), list[str](), 0
     with reading(place) as file:
@@ -170,7 +170,7 @@ def open_table(
             if size > _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_LINES:
                 break
     try:
-        return Table(place, find_layout(lines, separator, decimal, header))
+        return TextTable(place, find_layout(lines, separator, decimal, header))
     except (ValueError, csv.Error) as error:
         cause = f"is not a table: {error}" if isinstance(error, csv.Error) else error
         raise ValueError(f"{place} {cause}") from None
@@ -206,7 +206,7 @@ def _other_mark(cell: str, decimal: str) -> str:
 
 
 def split_rows(
-    file: Iterator[str], layout: Layout, fitted: Callable[[Record], list[str]]
+    file: Iterator[str], layout: TextLayout, fitted: Callable[[Record], list[str]]
 ) -> Iterator[tuple[Sequence[int], Any]]:
     """The line of each row of data, and an Arrow array of their cells, a piece at a time.
 
@@ -231,7 +231,7 @@ def split_rows(
             yield [row[0] for row in rows], pa.array(list(chain.from_iterable(whole)), pa.string())
 
 
-def _regular(lines: list[str], layout: Layout) -> Any:
+def _regular(lines: list[str], layout: TextLayout) -> Any:
     """None unless each line is one whole row, whose quotes hold no separator or quote."""
     separator, width = layout.separator, len(layout.columns)
     blank = re.compile(rf'[\s"{re.escape(separator)}]*')

@@ -53,7 +53,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     decimal: str
     thousands: str
@@ -76,7 +76,7 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
 def find_layout(
     lines: Sequence[str], separator: str | None, decimal: str | None, header: bool | None
-) -> Layout:
+) -> TextLayout:
     """Each of the last three is worked out if it is None. An error completes "The file ..."."""
     if decimal not in (None, ".", ",") or len(separator or ",") != 1:
         raise ValueError("needs a separator of one character, and '.' or ',' as its decimal mark")
@@ -97,7 +97,7 @@ def find_layout(
     decimal = decimal or _decimal(body, numeric, separator)
     thousands = SPACES + ({".": ",", ",": "."}[decimal] if decimal else "")
     decimal = decimal or ("," if separator == ";" else ".")
-    return Layout(separator, decimal, thousands, columns, names is not None, rows[start][0])
+    return TextLayout(separator, decimal, thousands, columns, names is not None, rows[start][0])
 
 
 def _separator(lines: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from dfactor.io.lazy_arrays import Scratch, from_reader, row_chunks
-from dfactor.io.text import Table
+from dfactor.io.text import TextTable
 from dfactor.io.text_layout import MISSING
 from dfactor.labels.axes import labelled_table, names_rows
 from dfactor.ops.arrays import Array
@@ -21,7 +21,7 @@ _TOTALS = ("total", "totals", "sum", "grand total")
 class _Numbers:
     """Text has no index of its rows, so they are parsed once and kept on disk."""
 
-    table: Table
+    table: TextTable
     columns: list[int]
     scratch: Scratch
 
@@ -38,7 +38,7 @@ class _Numbers:
         return np.ascontiguousarray(values.reshape(-1, width)[:, columns])
 
 
-def text_matrix(table: Table, labels: Sequence[str] | None) -> xr.DataArray | xr.Dataset:
+def text_matrix(table: TextTable, labels: Sequence[str] | None) -> xr.DataArray | xr.Dataset:
     """Reads the file once, in pieces: so its shape is known, and a bad cell is named at once."""
     names, described = table.names, _label_columns(table, labels)
     data = sorted(set(range(len(names))) - set(described))
@@ -73,7 +73,7 @@ def text_matrix(table: Table, labels: Sequence[str] | None) -> xr.DataArray | xr
     )
 
 
-def _descriptions(table: Table) -> xr.Dataset:
+def _descriptions(table: TextTable) -> xr.Dataset:
     """A table of nothing but text, such as a sample sheet, has a variable for each column."""
     if len(table.names) < 2:
         raise ValueError(f"{table.place} is not a table: it has one column, and no numbers")
@@ -83,7 +83,7 @@ def _descriptions(table: Table) -> xr.Dataset:
     )
 
 
-def _label_columns(table: Table, labels: Iterable[str] | None) -> list[int]:
+def _label_columns(table: TextTable, labels: Iterable[str] | None) -> list[int]:
     """Those that describe the rows, led by the one that names them."""
     columns, first = table.layout.columns, table.layout.columns[0]
     found = [i for i, column in enumerate(columns) if column.words >= max(column.numbers, 1)]
@@ -94,7 +94,7 @@ def _label_columns(table: Table, labels: Iterable[str] | None) -> list[int]:
     return list(dict.fromkeys([0] * (0 in found) + asked + found))
 
 
-def _typed(table: Table, i: int, cells: Array) -> Array:
+def _typed(table: TextTable, i: int, cells: Array) -> Array:
     """Labels that are all numbers become numbers, and an empty cell is a missing one."""
     column = table.layout.columns[i]
     if column.numbers and not (column.words or column.codes):

@@ -24,7 +24,7 @@ from dfactor.labels.matrix import Matrix
 from dfactor.models.by_partition import ROW_BY_ROW, by_partition
 from dfactor.models.learned import Fitted, Learned
 from dfactor.models.parameters import check_parameters
-from dfactor.models.preprocess import Prepared, Preprocess, Recipe
+from dfactor.models.preprocess import Prepared, Preprocess, PreprocessRecipe
 from dfactor.models.top_entries import top_features
 from dfactor.ops.arrays import Array, dense
 from dfactor.solvers.preprocessing import RawCellError
@@ -149,12 +149,12 @@ class MatrixEstimator(Estimator):
         super().__init_subclass__(**options)
 
     @property
-    def recipe(self) -> Recipe | None:
+    def recipe(self) -> PreprocessRecipe | None:
         """What `preprocess` learned, if there was any."""
         learned = self.learned
         if _RAW_FEATURE not in learned.axes:
             return None
-        return Recipe.of(renamed(learned.axes[_RAW_FEATURE], remove=_RAW), learned.values)
+        return PreprocessRecipe.of(renamed(learned.axes[_RAW_FEATURE], remove=_RAW), learned.values)
 
     @property
     def feature_statistics_(self) -> pd.DataFrame:

@@ -32,7 +32,7 @@ from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, check_parameter, plain
 from dfactor.ops.arrays import Array
 from dfactor.ops.moments import ClassMoments, as_scalars
-from dfactor.solvers.discriminant import Rule, Spread, decide, refuse_continuous, summarize
+from dfactor.solvers.discriminant import DecisionRule, Spread, decide, refuse_continuous, summarize
 from dfactor.solvers.screening import Survey
 from dfactor.store import PathLike
 
@@ -182,7 +182,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
             "probability": label(chances, [samples, self.learned.axes[CLASS]], samples.container),
         }
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> DecisionRule:
         raise NotImplementedError
 
     def _solve(self, spread: Spread, means: Array, priors: Array, blank: Array) -> dict[str, Any]:
@@ -257,7 +257,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     def _decide(
         self,
         matrix: Matrix,
-        rule: Rule,
+        rule: DecisionRule,
         finish: Callable[[Array], Array],
         width: int | None,
         dtype: Any,
@@ -274,7 +274,11 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         return self._decide(matrix, self._rule(), _likeliest, None, np.intp)
 
     def _by_class(
-        self, matrix: Matrix, rule: Rule, finish: Callable[[Array], Array], dtype: Any = np.float64
+        self,
+        matrix: Matrix,
+        rule: DecisionRule,
+        finish: Callable[[Array], Array],
+        dtype: Any = np.float64,
     ) -> Any:
         classes: Axis = self.learned.axes[CLASS]
         values = self._decide(matrix, rule, finish, classes.size, dtype)

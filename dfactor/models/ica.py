@@ -11,7 +11,7 @@ from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, RandomState, plain, seed_of
-from dfactor.solvers.ica import Algorithm, Problem, separate
+from dfactor.solvers.ica import Algorithm, ICAProblem, separate
 from dfactor.solvers.projection import Projection
 from dfactor.store import PathLike
 
@@ -95,7 +95,7 @@ class ICA(Decomposition):
             Where to record progress, so that the same call resumes after a crash.
         """
         matrix = self._training_data(X, dim)
-        problem = Problem(
+        problem = ICAProblem(
             plain(self.n_components),
             self.algorithm,
             self.fun,

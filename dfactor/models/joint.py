@@ -27,14 +27,14 @@ class JointNMF(NMF):
 
     The tables are the variables of a Dataset, or the values of a dict. Each one's loss is divided
     by its sum of squares (for another loss, of x to the power beta), so that neither its units nor
-    its width decide its say. The components stay in each table's own units.
+    its width decide its weight. The components stay in each table's own units.
 
     It has all the parameters and attributes of `NMF`, and those below.
 
     Parameters
     ----------
     importance : dict, optional
-        By table, a factor on its say. Those that are not named have 1. In the shell, as JSON.
+        By table, a factor on its weight. Those that are not named have 1. In the shell, as JSON.
 
     Attributes
     ----------
@@ -114,8 +114,8 @@ class JointNMF(NMF):
             masses = _by_table(matrix.features, feature_masses(data, beta) * within)
         if not masses.all():
             raise ValueError(f"Every value of the table {names[masses.argmin()]!r} is zero or NaN")
-        say = np.array([(self.importance or {}).get(name, 1.0) for name in names])
-        return say / say.sum() * masses.sum() / masses, run.passes
+        importance = np.array([(self.importance or {}).get(name, 1.0) for name in names])
+        return importance / importance.sum() * masses.sum() / masses, run.passes
 
 
 def _by_table(features: Axis, values: Array) -> Array:

@@ -12,7 +12,7 @@ from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, plain, seed_of
 from dfactor.ops.arrays import divide
 from dfactor.ops.kernel_functions import Kernel, Kind
-from dfactor.solvers.kernel_pca import Embedding, Problem, embed, kernel_pca
+from dfactor.solvers.kernel_pca import Embedding, KernelPCAProblem, embed, kernel_pca
 from dfactor.store import PathLike
 
 LANDMARK = "landmark"
@@ -102,7 +102,7 @@ class KernelPCA(Decomposition):
             Where to record progress, so that the same call resumes after a crash.
         """
         matrix = self._training_data(X, dim)
-        problem = Problem(
+        problem = KernelPCAProblem(
             plain(self.n_components),
             self._kind(),
             plain(self.gamma),

@@ -181,7 +181,7 @@ class NMF(Decomposition):
             self._problem(matrix, start),
             non_negative.checked_divergence(self.loss, self.solver),
             self.ridge,
-            weighted.Layout((), observed.listed, observed.by_feature),
+            weighted.CellLayout((), observed.listed, observed.by_feature),
             cell_weights=observed.by_cell is not None,
             start_rides=bool(riders),
             units=units,
@@ -300,13 +300,13 @@ class NMF(Decomposition):
         prior = (fitted.gap_weight, fitted.score_mean) if fitted.gap_weight else None
         return replace(problem, gap_prior=prior)
 
-    def _problem(self, matrix: Matrix, start: Array | None) -> squared.Problem:
+    def _problem(self, matrix: Matrix, start: Array | None) -> squared.NMFProblem:
         k = int(self.n_components or (min(matrix.shape) if start is None else len(start)))
         if start is None:
             non_negative.require_rank(k, *matrix.shape)
         if start is not None and (len(start) != k or self.n_init > 1):
             raise ValueError(f"A given H must have n_components={k} rows, and n_init must be 1")
-        return squared.Problem(
+        return squared.NMFProblem(
             k,
             solver="mu" if self.solver == "mu" else "hals",
             init=self.init if start is None else start,

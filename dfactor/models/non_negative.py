@@ -18,7 +18,7 @@ from dfactor.labels.matrix import Matrix
 from dfactor.models.parameters import Amount, Loss
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence, divergence_of
-from dfactor.solvers.nmf.weighted import Layout, predict
+from dfactor.solvers.nmf.weighted import CellLayout, predict
 from dfactor.solvers.nmf.weighted.penalty import Terms
 from dfactor.solvers.nmf.weighted.scores import RowProblem
 from dfactor.solvers.nmf.weighted.tensor import within_memory
@@ -64,7 +64,7 @@ def row_problem(
     divergence, sizes = divergence_of(loss), tuple(map(len, others))
     sparse_zeros = divergence == KULLBACK_LEIBLER and observed.by_cell is None
     ceiling = divergence.ceiling
-    layout = Layout(sizes, observed.listed, feature_weights, sparse_zeros, ceiling=ceiling)
+    layout = CellLayout(sizes, observed.listed, feature_weights, sparse_zeros, ceiling=ceiling)
     layout = within_memory(layout, data)
     return RowProblem(layout, divergence, tuple(others), Terms(np.diag(quadratic), linear))
 

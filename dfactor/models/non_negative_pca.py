@@ -75,7 +75,7 @@ class NonNegativePCA(Decomposition):
             Where to record progress, so that the same call resumes after a crash.
         """
         matrix = self._training_data(X, dim)
-        problem = pca.Problem(
+        problem = pca.PCAProblem(
             plain(self.n_components), standardize=self.standardize, seed=seed_of(self.random_state)
         )
         problem.check_size(*matrix.shape)

@@ -139,7 +139,7 @@ class NTF(Estimator):
             dims, container = tuple(columns[:-1]), "xarray"
             observed = from_table(X, columns[:-1], columns[-1], weights)
         matrix, sizes = observed.matrix, observed.matrix.features.parts[0].shape
-        problem = squared.Problem(
+        problem = squared.NMFProblem(
             int(self.n_components),
             solver="mu" if self.solver == "mu" else "hals",
             restarts=self.n_init,
@@ -149,7 +149,7 @@ class NTF(Estimator):
             sizes=sizes,
         )
         divergence = non_negative.checked_divergence(self.loss, self.solver)
-        layout = weighted.Layout(sizes, observed.listed, observed.by_feature)
+        layout = weighted.CellLayout(sizes, observed.listed, observed.by_feature)
         request = dispatch.Request(
             problem, divergence, self.ridge, layout, observed.by_cell is not None
         )
@@ -160,14 +160,14 @@ class NTF(Estimator):
         unfolded = (*matrix.samples.dims, *matrix.features.dims)
         factors = [found.factors[unfolded.index(own)] for own in dims]
         norms = np.array([non_negative.norms_of(factor.T, self.normalize) for factor in factors])
-        order = np.argsort(-(heft := norms.prod(axis=0)), kind="stable")
-        unit = [divide(f, own) * (heft > 0) for f, own in zip(factors, norms, strict=True)]
-        rest = divide(heft, norms)[:, order]
+        order = np.argsort(-(strength := norms.prod(axis=0)), kind="stable")
+        unit = [divide(f, own) * (strength > 0) for f, own in zip(factors, norms, strict=True)]
+        rest = divide(strength, norms)[:, order]
         return self._learn(
             {_MODES: modes_of(matrix, dims, container)},
             matrix.sources,
             factor_=np.concatenate(unit)[:, order].astype(matrix.dtype),
-            weights_=heft[order],
+            weights_=strength[order],
             loss_curve_=np.array(found.losses),
             reconstruction_err_=found.error,
             n_iter_=len(found.losses),

@@ -181,7 +181,7 @@ class PCA(Decomposition):
         return tags
 
     def _complete(
-        self, matrix: Matrix, run: Run, problem: pca.Problem
+        self, matrix: Matrix, run: Run, problem: pca.PCAProblem
     ) -> tuple[pca.Components, str, Moments | None]:
         solver, data = self.solver, None
         if solver == "auto":
@@ -203,15 +203,17 @@ class PCA(Decomposition):
         gaps = Gaps(fitted.components_.T, partial(pca.expected_scores, *model))
         return Projection(basis.T, fitted.mean_ if self.center else None, gaps=gaps)
 
-    def _problem(self, weights: Array | None) -> pca.Problem:
+    def _problem(self, weights: Array | None) -> pca.PCAProblem:
         components, seed = plain(self.n_components), seed_of(self.random_state)
         if components == "mle" and self.solver in ("gram", "randomized"):
             raise ValueError("n_components='mle' needs every variance: use solver='covariance'")
-        return pca.Problem(components, bool(self.center), self.standardize, weights, self.tol, seed)
+        return pca.PCAProblem(
+            components, bool(self.center), self.standardize, weights, self.tol, seed
+        )
 
     def _factor(self) -> Array:
         fitted = self.learned.values
-        return pca.Problem(None, weights=fitted.feature_weights_).factor(fitted.scale_)
+        return pca.PCAProblem(None, weights=fitted.feature_weights_).factor(fitted.scale_)
 
     def _patterns(self) -> Array:
         """What a unit of each score adds to each feature: unknown for one that had no weight."""
@@ -238,7 +240,7 @@ class PCA(Decomposition):
         self,
         found: pca.Components,
         matrix: Matrix,
-        problem: pca.Problem,
+        problem: pca.PCAProblem,
         solver: str,
         passes: int,
         **running: Array,

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from dfactor.engine.backends import Cluster
 from dfactor.engine.plan import row_bytes
 from dfactor.engine.run import Run, observer, preparation
-from dfactor.engine.source import Source
+from dfactor.engine.source import BlockSource
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def plan(model: Any, *data: Any, **options: Any) -> FitPlan:
     raise ValueError(f"This {type(model).__name__} makes no pass, so there is nothing to plan")
 
 
-def _stop(run: Run, name: str, source: Source) -> None:
+def _stop(run: Run, name: str, source: BlockSource) -> None:
     x, backend = source.arrays[0], source.backend
     size = int(x.shape[0] * sum(map(row_bytes, source.arrays)))
     solver, passes = run.expected or (f"chosen after the pass {name!r}", "depends on the solver")

@@ -24,7 +24,7 @@ from dfactor.solvers.regression.fitting import explained
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.pair import Pair, View
 from dfactor.solvers.regression.reading import read
-from dfactor.solvers.regression.sums import Factors, Origin
+from dfactor.solvers.regression.sums import Origin, RegressionFactors
 from dfactor.solvers.regression.targets import TargetError
 from dfactor.store import PathLike, storable
 
@@ -99,7 +99,7 @@ class Predictor(RegressorMixin, Decomposition):
         """Under the names that the user gave them."""
         return as_named(self.learned.axes[TARGET], self.learned.values.target_names)
 
-    def _predictor(self) -> tuple[Family, Factors]:
+    def _predictor(self) -> tuple[Family, RegressionFactors]:
         """The prediction is ``family.mean((X - input_origin) W D + offset)``."""
         fitted = self.learned.values
         d, offset, zeros = fitted.components_, fitted.offset, fitted.zero_probability_
@@ -108,7 +108,9 @@ class Predictor(RegressorMixin, Decomposition):
                 (d * (1 - zeros)).astype(d.dtype),
                 None if offset is None else offset * (1 - zeros),
             )
-        return Family(divergence_of(fitted.fitted_loss)), Factors(fitted.weights_, d, None, offset)
+        return Family(divergence_of(fitted.fitted_loss)), RegressionFactors(
+            fitted.weights_, d, None, offset
+        )
 
     def _least(self) -> Array:
         """A target that was never negative is never predicted so."""

@@ -24,7 +24,7 @@ from dfactor.labels.matrix import Matrix, take_columns
 from dfactor.models.parameters import Count, check_parameters
 from dfactor.ops.arrays import Array, Rows
 from dfactor.solvers import preprocessing
-from dfactor.solvers.preprocessing import AsCounts, Steps, Table
+from dfactor.solvers.preprocessing import AsCounts, Steps, TableSteps
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -90,7 +90,7 @@ class Preprocess(BaseEstimator):
         raw, scores = zip(*(preprocessing.dispersions(*pair) for pair in pairs), strict=True)
         kept = shared_along_dims(features, np.concatenate([self._choose(own) for own in scores]))
         statistics = np.stack([found.mean, np.concatenate(raw), np.concatenate(scores)])
-        recipe = Recipe(
+        recipe = PreprocessRecipe(
             features, kept, statistics, found.targets, bool(self.log1p), None, bool(self.log1p)
         )
         chosen = subset(features, kept)
@@ -135,7 +135,7 @@ class Preprocess(BaseEstimator):
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class PreprocessRecipe:
     """What preprocessing learned from the training data."""
 
     features: Axis
@@ -154,7 +154,7 @@ class Recipe:
         return {f"raw_{own.name}": getattr(self, own.name) for own in fields(self)[1:]}
 
     @classmethod
-    def of(cls, features: Axis, values: Any) -> "Recipe":
+    def of(cls, features: Axis, values: Any) -> "PreprocessRecipe":
         return cls(features, *(getattr(values, f"raw_{own.name}") for own in fields(cls)[1:]))
 
     def table(self) -> pd.DataFrame:
@@ -185,7 +185,7 @@ class Recipe:
             if self.targets is not None:
                 target = float(self.targets[number]) * _share(mean, there)
             library = None if there.sum() == given.size else np.sort(place[there])
-            tables.append(Table(place[kept], target, library))
+            tables.append(TableSteps(place[kept], target, library))
         return Steps(tuple(tables), self.log1p, self.scaling)
 
 
@@ -193,11 +193,11 @@ class Recipe:
 class Prepared(Axis):
     """Features that preprocessing left. They carry its results to the model that learns them."""
 
-    recipe: Recipe
+    recipe: PreprocessRecipe
     passes: int
 
     @classmethod
-    def of(cls, axis: Axis, recipe: Recipe, passes: int = 0) -> "Prepared":
+    def of(cls, axis: Axis, recipe: PreprocessRecipe, passes: int = 0) -> "Prepared":
         own = {field.name: getattr(axis, field.name) for field in fields(Axis)}
         return cls(**own, recipe=recipe, passes=passes)
 

@@ -29,10 +29,10 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, divergence_of
 from dfactor.ops.rounding import resolution
 from dfactor.solvers.loop import Outcome
-from dfactor.solvers.regression.fitting import RIDGE, Problem, Search, fit, prepare
+from dfactor.solvers.regression.fitting import RIDGE, RegressionProblem, Search, fit, prepare
 from dfactor.solvers.regression.likelihood import Family
 from dfactor.solvers.regression.reading import Reading, read
-from dfactor.solvers.regression.sums import Factors, Origin, Sums
+from dfactor.solvers.regression.sums import Origin, RegressionFactors, RegressionSums
 from dfactor.store import PathLike
 
 _CHOSEN = {"n_components": "components", "alpha": "alpha", "beta": "beta"}
@@ -176,7 +176,9 @@ class NMFRegressor(Predictor):
         problem = self._problem(inputs, targets)
         kept = {"components": earlier.n_components_, "alpha": earlier.alpha_}
         problem = replace(problem, **{n: kept[n] for n in self._free() if n in kept})
-        start = Factors(*map(np.nan_to_num, (earlier.weights_, earlier.components_.astype(float))))
+        start = RegressionFactors(
+            *map(np.nan_to_num, (earlier.weights_, earlier.components_.astype(float)))
+        )
         with self._pair(inputs, targets, None) as pair:
             reading = read(pair, SQUARED, origin=seen.origin).made_exact(
                 seen.faded(self.forgetting)
@@ -235,9 +237,9 @@ class NMFRegressor(Predictor):
 
     def _take(
         self,
-        found: Outcome[Factors],
+        found: Outcome[RegressionFactors],
         reading: Reading,
-        problem: Problem,
+        problem: RegressionProblem,
         axes: tuple[Axis, Axis],
         sources: tuple[str, ...],
         signed: Array | None = None,
@@ -282,7 +284,7 @@ class NMFRegressor(Predictor):
     def _free(self) -> list[str]:
         return [field for name, field in _CHOSEN.items() if getattr(self, name) == "auto"]
 
-    def _problem(self, inputs: Matrix, targets: Matrix) -> Problem:
+    def _problem(self, inputs: Matrix, targets: Matrix) -> RegressionProblem:
         """With a first guess for whatever is "auto"."""
         family = Family(divergence_of(self.loss), self.zero_inflated)
         joint = self.objective == "joint"
@@ -304,18 +306,18 @@ class NMFRegressor(Predictor):
         beta = 1.0 if self.beta == "auto" else float(self.beta)
         seed = seed_of(self.random_state) if self.init == "random" else None
         settings = self.gamma, self.tol, self.max_iter, seed, self.fit_intercept
-        return Problem(k, joint, family, self.solver, alpha, beta, *settings)
+        return RegressionProblem(k, joint, family, self.solver, alpha, beta, *settings)
 
-    def _sums(self, rounding: float) -> Sums:
+    def _sums(self, rounding: float) -> RegressionSums:
         fitted = self.learned.values
         if fitted.running_gram is not None:
             sums = fitted.running_gram, fitted.running_cross, fitted.running_energy
             about = fitted.input_origin, fitted.running_level
             origin = None if about[0] is None else Origin(*about, rounding)
-            return Sums(
+            return RegressionSums(
                 *sums, fitted.n_samples_, fitted.running_counts, fitted.running_lost, origin
             )
-        if isinstance(kept := getattr(fitted, "sums", None), Sums):
+        if isinstance(kept := getattr(fitted, "sums", None), RegressionSums):
             return kept
         raise ValueError(
             "This model did not keep its sums, so partial_fit cannot go on from it. "
@@ -323,7 +325,7 @@ class NMFRegressor(Predictor):
         )
 
 
-def _running(sums: Sums) -> dict[str, Any]:
+def _running(sums: RegressionSums) -> dict[str, Any]:
     names = ("gram", "cross", "energy", "counts", "lost")
     level = {"running_level": sums.origin and sums.origin.targets}
     return {f"running_{name}": getattr(sums, name) for name in names} | level

@@ -20,7 +20,7 @@ from dfactor.models.top_entries import top_cells
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED, divergence_of
 from dfactor.records.estimates import PREDICTION, estimate
-from dfactor.records.release import ROW, Sums, sum_release
+from dfactor.records.release import ROW, ReleaseSums, sum_release
 from dfactor.solvers.nmf import weighted
 from dfactor.solvers.uncoupled import solving
 from dfactor.solvers.uncoupled.distributions import Distributions
@@ -143,9 +143,9 @@ class UncoupledEstimator(Estimator):
         divergence = divergence_of(self.loss)
         even_rows = self.scale_rows and divergence.ceiling == np.inf
         with self._run(checkpoint, sums.sources) as run:
-            arrays = sums.derive(self._targets(sums), [prod(sizes)] * 3 + [SUMMARY])
+            arrays = sums.cached_step(self._targets(sums), [prod(sizes)] * 3 + [SUMMARY])
             data = Blocks(run, *arrays)
-            layout, rank = weighted.Layout(sizes, listed=True), int(self.n_components)
+            layout, rank = weighted.CellLayout(sizes, listed=True), int(self.n_components)
             weighted.require_room(data, layout, divergence, rank, self.solver)
             data.require_whole(
                 16 * len(rows) * (rank + SUMMARY),
@@ -250,7 +250,7 @@ class UncoupledEstimator(Estimator):
         for i, j in np.argwhere(divergence.outside(ends))[:1]:
             raise ValueError(f"{divergence.domain}, not {ends[i, j]:.6g}; see row={rows[i]}")
 
-    def _targets(self, sums: Sums) -> Targets:
+    def _targets(self, sums: ReleaseSums) -> Targets:
         values, counts = sums.pooled or (np.zeros(0), np.zeros(0))
         pooled = Distributions.of_counts(np.unique([0, len(values)]), values, counts)
         return Targets(
@@ -263,8 +263,8 @@ class UncoupledEstimator(Estimator):
             ceiling=divergence_of(self.loss).ceiling,
         )
 
-    def _problem(self) -> weighted.Problem:
-        return weighted.Problem(
+    def _problem(self) -> weighted.WeightedProblem:
+        return weighted.WeightedProblem(
             int(self.n_components),
             solver=self.solver,
             ridge=self.alpha,

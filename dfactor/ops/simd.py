@@ -1,7 +1,7 @@
 """A vector of `WIDTH` floats that Numba keeps in registers.
 
 Numba vectorises a loop over memory, but stores its running sums back to memory at every step.
-A `Lanes` value is a sum that stays in registers across a loop, on any CPU that LLVM knows.
+A `Vector` value is a sum that stays in registers across a loop, on any CPU that LLVM knows.
 """
 
 from collections.abc import Callable
@@ -32,19 +32,19 @@ def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any, rows: int = 1) -> None:
         self.dtype, self.width = dtype, rows * WIDTH
-        super().__init__(name=f"Lanes({dtype}, {rows})")
+        super().__init__(name=f"Vector({dtype}, {rows})")
 
 
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
-register_model(Lanes)(_LanesModel)
+register_model(Vector)(_VectorModel)
 
 
 def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,7 +55,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Any)
     """Where row ``args[1]`` of the (rows, WIDTH) array ``args[0]`` starts."""
     array, row = signature.args[:2]
     data = context.make_array(array)(context, builder, args[0]).data
-    vectors = builder.bitcast(data, context.get_value_type(Lanes(array.dtype)).as_pointer())
+    vectors = builder.bitcast(data, context.get_value_type(Vector(array.dtype)).as_pointer())
     start = builder.gep(vectors, [context.cast(builder, args[1], row, types.intp)])
     return builder.bitcast(start, vector.as_pointer())
 
@@ -67,7 +67,7 @@ def zero(_: Any, like: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(signature.return_type), None)
 
-    return Lanes(like.dtype)(like), build
+    return Vector(like.dtype)(like), build
 
 
 def _build_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -82,7 +82,7 @@ def _run_length(array: Any) -> int:
 @_operation
 def load(_: Any, array: Any, row: Any) -> Any:
     """``array[row]``, of a C-ordered (rows, WIDTH) array."""
-    return Lanes(array.dtype)(array, row), _build_load
+    return Vector(array.dtype)(array, row), _build_load
 
 
 @_operation
@@ -96,7 +96,7 @@ def run_length(_: Any, array: Any) -> Any:
 @_operation
 def load_run(_: Any, array: Any, row: Any) -> Any:
     """``array[row : row + run_length(array)]``, as one vector."""
-    return Lanes(array.dtype, _run_length(array))(array, row), _build_load
+    return Vector(array.dtype, _run_length(array))(array, row), _build_load
 
 
 @_operation
@@ -114,7 +114,7 @@ def add_scaled(_: Any, total: Any, scalar: Any, value: Any) -> Any:
     """``total + scalar * value``. The scalar may be a vector too, with one for each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(scalar, Lanes):
+        if isinstance(scalar, Vector):
             return builder.fadd(args[0], builder.fmul(args[1], args[2]))
         factor = context.cast(builder, args[1], scalar, total.dtype)
         first = builder.insert_element(args[0], factor, ir.IntType(32)(0))

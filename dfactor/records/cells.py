@@ -20,7 +20,7 @@ import xarray as xr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
-from dfactor.engine.backends import Job
+from dfactor.engine.backends import GraphJob
 from dfactor.engine.passes import add_tasks, task_name
 from dfactor.engine.plan import ROW_BYTES
 from dfactor.engine.recipes import DEALT
@@ -29,7 +29,7 @@ from dfactor.labels.axes import Axis, Part
 from dfactor.labels.matrix import Matrix
 from dfactor.ops.arrays import Array, Rows, csr, join
 from dfactor.records.reading import as_table, part_length
-from dfactor.records.table import RECORDS, Table, codes, count_ids, numbers
+from dfactor.records.table import RECORDS, RecordTable, codes, count_ids, numbers
 
 Entries: TypeAlias = tuple[Array, Array, Array]
 """The row number, the column number and the value of each record."""
@@ -88,7 +88,7 @@ def flat_codes(labels: Sequence[pd.Index], ids: Sequence[Any]) -> Array:
     return flat
 
 
-def sum_records(entries: Table, load: Array, width: int, *, mean: bool = False) -> Any:
+def sum_records(entries: RecordTable, load: Array, width: int, *, mean: bool = False) -> Any:
     """A CSR array, or a Dask array of CSR chunks if the table is lazy.
 
     Each part of `entries` is an `Entries`. `load` has the rough number of them in each row, by
@@ -111,7 +111,7 @@ def sum_records(entries: Table, load: Array, width: int, *, mean: bool = False) 
             key = name, block, 0
             graph[key] = Task(key, _block, pieces, *spans[block], width)
     if not entries.lazy:
-        return join(backend.compute(Job(graph, [(name, i, 0) for i in range(len(spans))]))[0])
+        return join(backend.compute(GraphJob(graph, [(name, i, 0) for i in range(len(spans))]))[0])
     row_bytes = min(float(load.mean()), width) * _ENTRY_BYTES
     layer = MaterializedLayer(graph, annotations={ROW_BYTES: row_bytes})
     chunks = tuple(stop - start for start, stop in spans), (width,)

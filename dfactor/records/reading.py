@@ -1,4 +1,4 @@
-"""Turns each kind of table that users hold into a `Table`."""
+"""Turns each kind of table that users hold into a `RecordTable`."""
 
 import glob
 import os
@@ -24,7 +24,7 @@ from dfactor.io.dask_frames import is_dask_frame
 from dfactor.io.text import open_table
 from dfactor.io.zarr_chunks import read_directly
 from dfactor.io.zarr_stores import open_zarr, with_zeros_restored
-from dfactor.records.table import RECORDS, Table, plain_column
+from dfactor.records.table import RECORDS, RecordTable, plain_column
 from dfactor.store import Location, PathLike
 
 _MOST_RECORDS = 2**20
@@ -61,7 +61,7 @@ def as_table(
     *,
     name: str = "table",
     ids: Sequence[str] = (),
-) -> Table:
+) -> RecordTable:
     """The named columns of a pandas or Dask DataFrame, a Dataset, a dict of columns, or a path
     to Zarr, Parquet or CSV. No record is read.
 
@@ -101,7 +101,7 @@ def part_length() -> int:
     return int(np.clip(backend.memory // (backend.threads * _RECORD_BYTES), 1000, _MOST_RECORDS))
 
 
-def _from_path(place: Location, wanted: _Wanted) -> Table:
+def _from_path(place: Location, wanted: _Wanted) -> RecordTable:
     if place.is_zarr():
         node = zarr.open(place.store(), mode="r")
         columns = wanted.among(sorted(node.array_keys()) if isinstance(node, zarr.Group) else [])
@@ -123,7 +123,7 @@ def _unpatterned(place: Location) -> Any:
     return [glob.escape(own.path) for own in [place / name for name in names] or [place]]
 
 
-def _from_text(place: Location, wanted: _Wanted) -> Table:
+def _from_text(place: Location, wanted: _Wanted) -> RecordTable:
     """Text can only be read from its start: one task parses it, and others share the pieces."""
     file = open_table(place, header=True)
     columns, name = wanted.among(file.names), task_name(RECORDS, "parse")
@@ -132,7 +132,7 @@ def _from_text(place: Location, wanted: _Wanted) -> Table:
     shares = [(TaskRef(name), number, count) for number in range(count)]
     keys = add_tasks(graph, f"share-{name}", _share, shares)
     parts = tuple(Task(None, _joined, TaskRef(key)) for key in keys)
-    return Table(wanted.name, tuple(columns), parts, graph, lazy=True, text=True)
+    return RecordTable(wanted.name, tuple(columns), parts, graph, lazy=True, text=True)
 
 
 def _parse(file: Any, columns: list[str], ids: Sequence[str], room: int) -> list[Any]:
@@ -155,7 +155,7 @@ def _joined(pieces: list[Any]) -> pd.DataFrame:
     return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
 
-def _from_frame(frame: Any, wanted: _Wanted) -> Table:
+def _from_frame(frame: Any, wanted: _Wanted) -> RecordTable:
     in_memory = isinstance(frame, pd.DataFrame)
     levels = (frame if in_memory else frame._meta).index.names
     levels = [level for level in levels if level is not None and level not in frame.columns]
@@ -167,10 +167,10 @@ def _from_frame(frame: Any, wanted: _Wanted) -> Table:
         return _from_collection(frame, columns, wanted)
     length = part_length()
     parts = (frame.iloc[start : start + length] for start in range(0, len(frame) or 1, length))
-    return Table(wanted.name, tuple(columns), tuple(parts))
+    return RecordTable(wanted.name, tuple(columns), tuple(parts))
 
 
-def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> Table:
+def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> RecordTable:
     if not arrays:
         raise ValueError(f"The {wanted.name} has no columns")
     if len({own.shape for own in arrays.values()}) > 1 or any(a.ndim != 1 for a in arrays.values()):
@@ -199,10 +199,10 @@ def _even_parts(chunks: Sequence[Task], lengths: Sequence[int]) -> Iterator[Task
             yield Task(None, getitem, joined, slice(start, start + most))
 
 
-def _from_collection(frames: Any, columns: Sequence[str], wanted: _Wanted) -> Table:
+def _from_collection(frames: Any, columns: Sequence[str], wanted: _Wanted) -> RecordTable:
     parts = list(frames.to_delayed())
     tasks = tuple(Task(None, pd.DataFrame, TaskRef(part.key)) for part in parts)
-    return Table(wanted.name, tuple(columns), tasks, dict(parts[0].dask), lazy=True)
+    return RecordTable(wanted.name, tuple(columns), tasks, dict(parts[0].dask), lazy=True)
 
 
 def _frame(*columns: Any, names: Sequence[str]) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.tallies import value_columns
 from dfactor.records.cells import Entries, flat_codes, sum_records
 from dfactor.records.reading import as_table
-from dfactor.records.table import RECORDS, Table, codes, count_ids, numbers, refuse, united
+from dfactor.records.table import RECORDS, RecordTable, codes, count_ids, numbers, refuse, united
 from dfactor.store import Location
 
 TABLES = ("index", "comparisons", "values")
@@ -39,7 +39,7 @@ _NAME = "table of values"
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
+class ReleaseSums:
     labels: list[pd.Index]
     """Of the rows, and then of each other mode."""
     tallies: Any
@@ -50,7 +50,9 @@ class Sums:
     """About how many there are."""
     sources: tuple[str, ...]
 
-    def derive(self, function: Callable[[Any, Any], Sequence[Any]], widths: Sequence[int]) -> Any:
+    def cached_step(
+        self, function: Callable[[Any, Any], Sequence[Any]], widths: Sequence[int]
+    ) -> Any:
         """The arrays ``function(tallies, histograms)``: chunk by chunk, and lazy, if those are.
 
         In the graph, unlike as a step of a pass, this shrinks the chunks before the engine joins
@@ -69,7 +71,9 @@ class Sums:
             ]
 
 
-def sum_release(index: Any, comparisons: Any, values: Any, *, tensor: bool, ties: bool) -> Sums:
+def sum_release(
+    index: Any, comparisons: Any, values: Any, *, tensor: bool, ties: bool
+) -> ReleaseSums:
     """One read of the ids. The sums are lazy if any table is. Without `ties`, one is an error."""
     index, comparisons, values = _located(index, comparisons, values)
     modes = _modes(comparisons, tensor)
@@ -99,7 +103,7 @@ def sum_release(index: Any, comparisons: Any, values: Any, *, tensor: bool, ties
 
     width, bits = tallies.KINDS * prod(map(len, labels[1:])), tallies.histogram_width(len(load))
     entries = cells.map(_indexed, labels) + pairs.map(_compared, labels, ties)
-    return Sums(
+    return ReleaseSums(
         labels,
         sum_records(replace(entries, lazy=lazy), load.to_numpy(), width),
         sum_records(
@@ -195,7 +199,7 @@ def _valued(frame: pd.DataFrame, rows: pd.Index, width: int) -> Entries:
     return codes(rows, frame[ROW]), columns, counts_of(frame)
 
 
-def value_records(values: Any) -> tuple[Table, tuple[Array, Array] | None]:
+def value_records(values: Any) -> tuple[RecordTable, tuple[Array, Array] | None]:
     """The records of ``row, value, count`` that count for something; and, if one distribution
     is given for every row, its values and their counts instead."""
     if _is_distribution(values):
@@ -205,11 +209,11 @@ def value_records(values: Any) -> tuple[Table, tuple[Array, Array] | None]:
         items = list(values.items())
         if any(_is_distribution(own) for _, own in items):
             parts = (items[i : i + _ROWS_AT_ONCE] for i in range(0, len(items), _ROWS_AT_ONCE))
-            return Table(_NAME, (ROW, VALUE), tuple(parts)).map(_as_records), None
+            return RecordTable(_NAME, (ROW, VALUE), tuple(parts)).map(_as_records), None
     return as_table(values, [ROW, VALUE], [COUNT], name=_NAME, ids=[ROW]).map(_counting), None
 
 
-def pooled(records: Table) -> tuple[Array, Array]:
+def pooled(records: RecordTable) -> tuple[Array, Array]:
     """One read: the values of all rows together in narrow bins, and the count in each."""
     sums = records.map(_binned).reduce(_added)
     if sums.empty:

@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Backend, Graph, Job, active_backend, local_backend
+from dfactor.engine.backends import Backend, Graph, GraphJob, active_backend, local_backend
 from dfactor.engine.passes import add_tasks, task_name
 from dfactor.labels.matching import some
 from dfactor.ops.arrays import Array
@@ -27,7 +27,7 @@ _INTEGER = r"0|-?[1-9][0-9]{0,17}"
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RecordTable:
     name: str
     """What errors call it."""
     columns: tuple[str, ...]
@@ -45,7 +45,7 @@ class Table:
     def backend(self) -> Backend:
         return active_backend() if self.lazy else local_backend()
 
-    def map(self, function: Callable[..., Any], *model: Any) -> "Table":
+    def map(self, function: Callable[..., Any], *model: Any) -> "RecordTable":
         """Each part replaced by ``function(part, *model)``, once it is computed."""
         key = task_name(RECORDS, "model")
         parts = tuple(Task(None, _call, part, TaskRef(key)) for part in self.parts)
@@ -53,7 +53,7 @@ class Table:
             self, parts=parts, graph=self.graph | {key: DataNode(key, (function, model))}
         )
 
-    def __add__(self, other: "Table") -> "Table":
+    def __add__(self, other: "RecordTable") -> "RecordTable":
         """The parts of both."""
         return replace(
             self,
@@ -70,7 +70,7 @@ class Table:
             groups = (keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN))
             arguments = [[List(*map(TaskRef, group))] for group in groups]
             keys = add_tasks(graph, task_name(RECORDS, "merge"), merge, arguments)
-        return merge(self.backend.compute(Job(graph, keys))[0])
+        return merge(self.backend.compute(GraphJob(graph, keys))[0])
 
     def tasks(self, title: str) -> tuple[Graph, list[Key]]:
         """A graph with a key for each part."""
@@ -112,7 +112,7 @@ def _same(part: Any) -> Any:
     return part
 
 
-def count_ids(table: Table, columns: Sequence[str]) -> list[pd.Series]:
+def count_ids(table: RecordTable, columns: Sequence[str]) -> list[pd.Series]:
     """One read: for each column, the number of records of each id, by sorted id."""
     counts = table.map(_counted, columns, table.name).reduce(_added)
     if table.text:

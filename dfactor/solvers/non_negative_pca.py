@@ -20,7 +20,7 @@ _MAX_STEPS = 5000
 _EPS = float(np.finfo(np.float64).eps)
 
 
-def non_negative_components(data: Blocks, problem: pca.Problem) -> pca.Components:
+def non_negative_components(data: Blocks, problem: pca.PCAProblem) -> pca.Components:
     """In one pass."""
     moments, survey = pca.moments_of(data, exact=True, remedy="Select fewer features")
     n, present = survey.rows, int(survey.present.sum())

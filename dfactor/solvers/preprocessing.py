@@ -33,7 +33,7 @@ class RawCellError(CellError):
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSteps:
     """The steps for one set of features that share a library size."""
 
     columns: Array
@@ -56,7 +56,7 @@ class Table:
 class Steps:
     """Everything that is done to a block. Zeros stay zeros."""
 
-    tables: tuple[Table, ...]
+    tables: tuple[TableSteps, ...]
     log1p: bool
     scaling: Array | None = None
     """For each kept feature: its standard deviation, and the least and most that it may be."""
@@ -136,7 +136,9 @@ def profile(
     ahead = None
     if scale and log1p and not (normalize and target is None):
         ranges = [np.arange(*pair) for pair in pairwise(edges)]
-        ahead = Steps(tuple(Table(r, target, r if len(ranges) > 1 else None) for r in ranges), True)
+        ahead = Steps(
+            tuple(TableSteps(r, target, r if len(ranges) > 1 else None) for r in ranges), True
+        )
     survey, tables, logged = data.reduce(
         "profile", _profile, edges, normalize, normalize or log1p, ahead, last=True
     )
@@ -161,7 +163,7 @@ def profile(
 
 def spread_after(data: Blocks, steps: Steps) -> tuple[Array, Array]:
     """One pass: the mean and variance of what `steps` leave."""
-    survey, moments = data.through(steps).reduce("scale", _moments, last=True)
+    survey, moments = data.with_step(steps).reduce("scale", _moments, last=True)
     return _observed(moments, survey, data)
 
 

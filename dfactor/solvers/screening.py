@@ -158,7 +158,7 @@ def clean_blocks(data: Blocks, present: Array, drop: bool) -> Blocks:
     """Through `clean`, unless that would change nothing."""
     if present.all() and not drop:
         return data
-    return data.through(partial(clean, present=present, drop=drop))
+    return data.with_step(partial(clean, present=present, drop=drop))
 
 
 def clean(block: Block, present: Array, drop: bool) -> Block:

@@ -16,7 +16,7 @@ from dfactor import FlowForecaster
 from dfactor.cli import main
 from dfactor.forecast.job import Job
 from dfactor.forecast.running import run_job
-from dfactor.forecast.state import State
+from dfactor.forecast.state import JobState
 from dfactor.store import Location
 from dfactor.store.locking import BusyError, locked
 from tests.forecast.city import city
@@ -220,7 +220,7 @@ def test_an_expired_lease_passes_on(in_memory):
 def assert_recovers(site, good, expected):
     if good is not None:
         assert site.read().identical(good) or site.read().identical(expected)
-        assert State(site.state, None).load().predict().notna().all(axis=None)
+        assert JobState(site.state, None).load().predict().notna().all(axis=None)
     run_job(Job.read(site.file), now=site.now)
     xr.testing.assert_identical(site.read(), expected)
     assert len({name.split("/")[0] for name in site.state.files()}) <= 3

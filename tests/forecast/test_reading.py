@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from dfactor.forecast.dates import as_times
-from dfactor.forecast.flows import Layout, read_flows
+from dfactor.forecast.flows import FlowLayout, read_flows
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_bad_spellings(spelled, cause):
 def test_dates_and_hours_of_a_day_that_starts_at_six(tmp_path):
     path = tmp_path / "counts.csv"
     path.write_text("date;hour;year;a\n3/4/25;23:00-23:59;2025;1,5\n3/4/25;0:00-0:59;2025;\n")
-    layout = Layout(None, ["date", "hour"], None, None, ["year"], "%d/%m/%y", 6)
+    layout = FlowLayout(None, ["date", "hour"], None, None, ["year"], "%d/%m/%y", 6)
     flows = read_flows(path, layout)
     assert flows.times.equals(pd.DatetimeIndex(["2025-04-03 23:00", "2025-04-04 00:00"]))
     assert flows.matrix.shape == (2, 1)
@@ -50,7 +50,7 @@ def test_dates_and_hours_of_a_day_that_starts_at_six(tmp_path):
 def test_a_long_table_keeps_its_labels_and_its_repeats(tmp_path):
     path = tmp_path / "counts.csv"
     path.write_text("t,id,n\n2025-01-01,007,1\n2025-01-01,7,2\n2025-01-01,7,3\n2025-01-02,007,4\n")
-    flows = read_flows(path, Layout(location="id", value="n"))
+    flows = read_flows(path, FlowLayout(location="id", value="n"))
     assert flows.matrix.features.index.tolist() == ["007", "7"]
     assert flows.times.day.tolist() == [1, 1, 2]
     assert flows.matrix.values[:2, 1].tolist() == [2, 3]

@@ -14,10 +14,10 @@ from dfactor.engine import Blocks, Run
 from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, divergence_of
 from dfactor.solvers.regression import joint
 from dfactor.solvers.regression.descent import lifted
-from dfactor.solvers.regression.likelihood import Family, Likelihood
+from dfactor.solvers.regression.likelihood import Family, TargetLikelihood
 from dfactor.solvers.regression.pair import Pair, View
 from dfactor.solvers.regression.reading import read
-from dfactor.solvers.regression.sums import Factors
+from dfactor.solvers.regression.sums import RegressionFactors
 from tests.regression import noisy, planted, published_iteration, published_loss
 
 layouts = pytest.mark.parametrize("by_time", [True, False], ids=["by time", "by target"])
@@ -36,14 +36,14 @@ def reading_of(x, y, by_time, chunks=7, folds=1):
 
 def random_factors(x, y, k=3):
     rng = np.random.default_rng(5)
-    return Factors(rng.random((x.shape[1], k)), rng.random((k, y.shape[1])))
+    return RegressionFactors(rng.random((x.shape[1], k)), rng.random((k, y.shape[1])))
 
 
 @layouts
 def test_one_published_iteration(by_time):
     x, y = np.array([[1.0, 0], [0, 1], [1, 1]]), np.array([[1.0, 2], [3, 1], [4, 4]])
     objective = joint.Joint(alpha=0.5, beta=2, gamma=0.25, multiplicative=True)
-    start = Factors(np.ones((2, 1)), np.ones((1, 2)))
+    start = RegressionFactors(np.ones((2, 1)), np.ones((1, 2)))
     with reading_of(x, y, by_time, chunks=1) as reading:
         found, loss = next(joint.descent(reading.pair, x.T @ x, objective, start))
     np.testing.assert_allclose(found.d, [[1.52098, 1.37102]], atol=5e-6)
@@ -85,7 +85,7 @@ def test_the_poisson_rule_with_gaps(by_time):
     rng = np.random.default_rng(1)
     y, seen = rng.poisson(mean).astype(float), rng.random(mean.shape) > 0.2
     with reading_of(x, np.where(seen, y, np.nan), by_time) as reading:
-        likelihood = Likelihood.of(reading.pair, Family(KULLBACK_LEIBLER), reading.total, 0.0)
+        likelihood = TargetLikelihood.of(reading.pair, Family(KULLBACK_LEIBLER), reading.total, 0.0)
         found = list(islice(likelihood.descent(random_factors(x, y), plain=True), 5))
     start = lifted(random_factors(x, y), reading.total.norms)
     w, d = start.w, start.d

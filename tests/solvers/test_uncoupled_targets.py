@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from dfactor.engine import Block
 from dfactor.ops.divergence import divergence_of
 from dfactor.records.release import sum_release
-from dfactor.solvers.nmf.weighted import Layout
+from dfactor.solvers.nmf.weighted import CellLayout
 from dfactor.solvers.nmf.weighted.rules import split_gradient
 from dfactor.solvers.uncoupled import distributions
 from dfactor.solvers.uncoupled.distributions import Distributions
@@ -164,7 +164,7 @@ def test_the_gradient_is_that_of_the_risk_written_over_the_records(loss):
         return total
 
     entries = rng.uniform(0.3, 0.6, 16)
-    ((_, cells),) = Layout((5,), listed=True).tiles(Block(0, (b, a)))
+    ((_, cells),) = CellLayout((5,), listed=True).tiles(Block(0, (b, a)))
     factors, gradient = [entries[:6].reshape(3, 2), entries[6:].reshape(5, 2)], []
     for mode in range(2):
         down, up, _ = split_gradient(divergence_of(loss), cells, factors, mode, False)

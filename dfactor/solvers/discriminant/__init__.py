@@ -1,9 +1,9 @@
 """Linear and quadratic discriminants, from one pass for the moments of each class."""
 
 from dfactor.solvers.discriminant.rules import (
+    DecisionRule,
     Linear,
     Quadratic,
-    Rule,
     decide,
     fisher_axes,
     trace_ratio_axes,
@@ -12,9 +12,9 @@ from dfactor.solvers.discriminant.spread import Shrinkage, Spread
 from dfactor.solvers.discriminant.summary import refuse_continuous, summarize
 
 __all__ = [
+    "DecisionRule",
     "Linear",
     "Quadratic",
-    "Rule",
     "Shrinkage",
     "Spread",
     "decide",

@@ -21,7 +21,7 @@ _NEWTON_STEPS = 200
 _NULL = 1e-9
 
 
-Rule: TypeAlias = Callable[[Rows], Array]
+DecisionRule: TypeAlias = Callable[[Rows], Array]
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def trace_ratio_axes(spread: Spread, apart: Array, count: int) -> tuple[Array, A
 def decide(
     data: Blocks,
     used: Array,
-    rule: Rule,
+    rule: DecisionRule,
     finish: Callable[[Array], Array],
     width: int | None,
     dtype: npt.DTypeLike,
@@ -125,7 +125,11 @@ def decide(
 
 
 def _decide(
-    block: Block, used: Array, rule: Rule, finish: Callable[[Array], Array], dtype: npt.DTypeLike
+    block: Block,
+    used: Array,
+    rule: DecisionRule,
+    finish: Callable[[Array], Array],
+    dtype: npt.DTypeLike,
 ) -> Array:
     if (values := if_finite(partial(_in_tiles, rule), block.x)) is None:
         x, observed = complete_rows(block, used)
@@ -133,7 +137,7 @@ def _decide(
     return np.asarray(finish(values), dtype)
 
 
-def _in_tiles(rule: Rule, x: Rows) -> Array:
+def _in_tiles(rule: DecisionRule, x: Rows) -> Array:
     """In float64, or one class that is far away would swamp the difference between two others."""
     height = max(_TILE_CELLS // x.shape[1], 256)
     parts = [rule(own.astype(np.float64, copy=False)) for own in list(tiles(x, height)) or [x]]

@@ -7,35 +7,35 @@ import numpy as np
 from scipy.linalg import expm
 
 from dfactor.ops.arrays import Array
-from dfactor.solvers.ica.optimizers import Point
-from dfactor.solvers.ica.signals import Signals, Sums
+from dfactor.solvers.ica.optimizers import UnmixingPoint
+from dfactor.solvers.ica.signals import ContrastSums, WhitenedSignals
 
 _LEAST_CURVATURE = 0.01
 _SWITCHES = 10
 
 
 @dataclass
-class Likelihood:
+class SourceLikelihood:
     """Extended Infomax: -log |det W| + sum of E G(y), with the gradient relative to W.
 
     G is log cosh y for a peaked (super-Gaussian) source and y^2 / 2 - log cosh y for a flat one.
     With `preconditioned`, this is Picard (Ablin, Cardoso and Gramfort, 2018).
     """
 
-    signals: Signals
+    signals: WhitenedSignals
     flat: Array
     preconditioned: bool
     _switches: Array | int = field(default=0, init=False)
-    _means: Sums = field(init=False)
+    _means: ContrastSums = field(init=False)
 
-    def at(self, w: Array) -> Point:
+    def at(self, w: Array) -> UnmixingPoint:
         self._means = self.signals.means(w, "logcosh")
         return self._point(w)
 
     def move(self, w: Array, step: Array) -> Array:
         return np.asarray(w + step @ w)
 
-    def settle(self, point: Point) -> Point:
+    def settle(self, point: UnmixingPoint) -> UnmixingPoint:
         """Give each source the density under which it is stable (Lee, Girolami and Sejnowski,
         1999). A nearly Gaussian one could switch for ever, so it may do so only a few times."""
         w, means = point.w, self._means
@@ -46,7 +46,7 @@ class Likelihood:
         self.flat, self._switches = self.flat ^ switch, self._switches + switch
         return self._point(w)
 
-    def _point(self, w: Array) -> Point:
+    def _point(self, w: Array) -> UnmixingPoint:
         means, flat, sign = self._means, self.flat, np.where(self.flat, -1, 1)
         covariance = w @ w.T
         variance = covariance.diagonal()
@@ -56,7 +56,7 @@ class Likelihood:
         # 1 + E[G''(y) y^2], for which these are typical: it only sets the sources' scale.
         np.fill_diagonal(curvature, np.where(flat, 2.7, 1.25))
         solve = partial(_solve_pairs, curvature) if self.preconditioned else None
-        return Point(w, float(loss), moment - np.eye(len(w)), solve)
+        return UnmixingPoint(w, float(loss), moment - np.eye(len(w)), solve)
 
 
 def _solve_pairs(curvature: Array, gradient: Array) -> Array:
@@ -77,20 +77,20 @@ class Reconstruction:
     c = dimensions / sources lets unit rows reconstruct exactly.
     """
 
-    signals: Signals
+    signals: WhitenedSignals
     alpha: float
 
-    def at(self, w: Array) -> Point:
+    def at(self, w: Array) -> UnmixingPoint:
         means, (k, d) = self.signals.means(w, "logcosh"), w.shape
         misfit = d / k * w.T @ w - np.eye(d)
         gradient = 4 * self.alpha * d / k * w @ misfit + means.cross
         gradient -= (gradient * w).sum(axis=1, keepdims=True) * w
-        return Point(w, float(self.alpha * (misfit**2).sum() + means.value.sum()), gradient)
+        return UnmixingPoint(w, float(self.alpha * (misfit**2).sum() + means.value.sum()), gradient)
 
     def move(self, w: Array, step: Array) -> Array:
         return unit_rows(w + step)
 
-    def settle(self, point: Point) -> Point:
+    def settle(self, point: UnmixingPoint) -> UnmixingPoint:
         return point
 
 
@@ -98,17 +98,17 @@ class Reconstruction:
 class Negativity:
     """E|min(W z, 0)|^2 / 2 over rotations W, where z is white but not centred (Plumbley, 2003)."""
 
-    signals: Signals
+    signals: WhitenedSignals
 
-    def at(self, w: Array) -> Point:
+    def at(self, w: Array) -> UnmixingPoint:
         means = self.signals.means(w, "negative")
         moment = means.cross @ w.T
-        return Point(w, float(means.value.sum()), (moment - moment.T) / 2)
+        return UnmixingPoint(w, float(means.value.sum()), (moment - moment.T) / 2)
 
     def move(self, w: Array, step: Array) -> Array:
         return np.asarray(expm(step) @ w)
 
-    def settle(self, point: Point) -> Point:
+    def settle(self, point: UnmixingPoint) -> UnmixingPoint:
         return point
 
 

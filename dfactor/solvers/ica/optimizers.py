@@ -11,18 +11,18 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from dfactor.ops.arrays import Array
-from dfactor.solvers.ica.signals import Contrast, Signals, orthonormal
+from dfactor.solvers.ica.signals import Contrast, WhitenedSignals, orthonormal
 
 _TRIES = 10
 _LONGEST = 1.0
 _ROUNDING = 30
 
-Pair: TypeAlias = tuple[Array, Array, float]
+CurvaturePair: TypeAlias = tuple[Array, Array, float]
 """A step, the change of the gradient along it, and their product."""
 
 
 @dataclass(frozen=True)
-class Point:
+class UnmixingPoint:
     w: Array
     loss: float
     gradient: Array
@@ -30,26 +30,26 @@ class Point:
     """Applies the inverse of an approximate Hessian, if one is known."""
 
 
-class Objective(Protocol):
-    signals: Signals
+class UnmixingObjective(Protocol):
+    signals: WhitenedSignals
 
-    def at(self, w: Array, /) -> Point: ...
+    def at(self, w: Array, /) -> UnmixingPoint: ...
 
     def move(self, w: Array, step: Array, /) -> Array: ...
 
-    def settle(self, point: Point, /) -> Point:
+    def settle(self, point: UnmixingPoint, /) -> UnmixingPoint:
         """`point`, or the same place under another loss that should be used from here on."""
 
 
 def descend(
-    objective: Objective, w: Array, tol: float, memory: int
+    objective: UnmixingObjective, w: Array, tol: float, memory: int
 ) -> Iterator[tuple[Array, float]]:
     """Each iterate and its loss, until no entry of the gradient or the next step reaches `tol`.
 
     With no memory, this is gradient descent with Barzilai and Borwein's step.
     """
     point, stride = objective.settle(objective.at(w)), 1.0
-    pairs: deque[Pair] = deque(maxlen=memory)
+    pairs: deque[CurvaturePair] = deque(maxlen=memory)
     yield point.w, point.loss
     while True:
         step = -_inverse_hessian(point, pairs, stride)
@@ -73,7 +73,7 @@ def descend(
         yield point.w, point.loss
 
 
-def _inverse_hessian(point: Point, pairs: deque[Pair], stride: float) -> Array:
+def _inverse_hessian(point: UnmixingPoint, pairs: deque[CurvaturePair], stride: float) -> Array:
     """Times the gradient, by the two-loop recursion (Nocedal, 1980)."""
     q, shares = point.gradient, []
     for step, change, curvature in reversed(pairs):
@@ -85,7 +85,9 @@ def _inverse_hessian(point: Point, pairs: deque[Pair], stride: float) -> Array:
     return q
 
 
-def _search(objective: Objective, point: Point, step: Array) -> tuple[Array, Point] | None:
+def _search(
+    objective: UnmixingObjective, point: UnmixingPoint, step: Array
+) -> tuple[Array, UnmixingPoint] | None:
     noise = _ROUNDING * objective.signals.eps * abs(point.loss)
     for _ in range(_TRIES):
         trial = objective.at(objective.move(point.w, step))
@@ -99,7 +101,7 @@ def _search(objective: Objective, point: Point, step: Array) -> tuple[Array, Poi
 
 
 def fixed_point(
-    signals: Signals, w: Array, contrast: Contrast, tol: float, found: Array
+    signals: WhitenedSignals, w: Array, contrast: Contrast, tol: float, found: Array
 ) -> Iterator[tuple[Array, float]]:
     """Rows orthogonal to each other and to `found`, and how far the worst of them just turned.
 

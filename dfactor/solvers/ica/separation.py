@@ -11,9 +11,9 @@ from dfactor.engine import Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.spectrum import signs
 from dfactor.solvers import pca
-from dfactor.solvers.ica.objectives import Likelihood, Negativity, Reconstruction, unit_rows
-from dfactor.solvers.ica.optimizers import Objective, descend, fixed_point
-from dfactor.solvers.ica.signals import Contrast, Signals, orthonormal, whitened
+from dfactor.solvers.ica.objectives import Negativity, Reconstruction, SourceLikelihood, unit_rows
+from dfactor.solvers.ica.optimizers import UnmixingObjective, descend, fixed_point
+from dfactor.solvers.ica.signals import Contrast, WhitenedSignals, orthonormal, whitened
 from dfactor.solvers.loop import Outcome, Stop, iterate
 
 Algorithm: TypeAlias = Literal[
@@ -26,7 +26,7 @@ _ROUGH = 1e-3
 
 
 @dataclass(frozen=True)
-class Problem:
+class ICAProblem:
     components: int | None
     algorithm: Algorithm
     contrast: Contrast
@@ -52,7 +52,7 @@ class Separation:
     converged: bool
 
 
-def separate(data: Blocks, problem: Problem) -> Separation:
+def separate(data: Blocks, problem: ICAProblem) -> Separation:
     data.announce(problem.algorithm, "2, then one of the cached whitened data an iteration")
     found = _principal(data, problem)
     real = found.squares > 0
@@ -115,23 +115,23 @@ def separate(data: Blocks, problem: Problem) -> Separation:
     )
 
 
-def _principal(data: Blocks, problem: Problem) -> pca.Components:
+def _principal(data: Blocks, problem: ICAProblem) -> pca.Components:
     if data.shape[0] < 2:
         raise ValueError("ICA needs at least 2 samples to centre, but the data has 1 sample")
     count = problem.components if _reduced(data, problem) else None
     # If no axis is dropped, scaling changes only what rounding can do to features in small units.
-    whitening = pca.Problem(count, standardize=count is None, seed=problem.seed)
+    whitening = pca.PCAProblem(count, standardize=count is None, seed=problem.seed)
     return pca.complete(data, whitening, "Ask for fewer components")
 
 
-def _reduced(data: Blocks, problem: Problem) -> bool:
+def _reduced(data: Blocks, problem: ICAProblem) -> bool:
     return (problem.components or data.shape[1]) < min(data.shape)
 
 
 def _solve(
-    signals: Signals,
+    signals: WhitenedSignals,
     w: Array,
-    problem: Problem,
+    problem: ICAProblem,
     tol: float,
     report: Callable[[float], None] = lambda _: None,
 ) -> Outcome[Array]:
@@ -147,11 +147,11 @@ def _solve(
             rows = np.vstack([rows, outcomes[-1].model])
         longest = max((own.losses for own in outcomes), key=len)
         return Outcome(rows, longest, all(own.converged for own in outcomes))
-    objective: Objective
+    objective: UnmixingObjective
     if problem.algorithm == "reconstruction":
         objective, w = Reconstruction(signals, problem.alpha), unit_rows(w)
     elif problem.algorithm == "non-negative":
         objective, w = Negativity(signals), orthonormal(w)
     else:
-        objective = Likelihood(signals, np.zeros(len(w), bool), problem.algorithm == "picard")
+        objective = SourceLikelihood(signals, np.zeros(len(w), bool), problem.algorithm == "picard")
     return follow(descend(objective, w, tol, 0 if problem.algorithm == "infomax" else _MEMORY))

@@ -26,7 +26,7 @@ _SHARE_CELLS = 2**18
 
 
 @dataclass(frozen=True)
-class Sums:
+class ContrastSums:
     value: Array
     """Of G(y), for each source; zeros for the contrasts that only FastICA uses."""
     slope: Array
@@ -34,11 +34,13 @@ class Sums:
     cross: Array
     """Of g(y) z', a row for each source."""
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.value + other.value, self.slope + other.slope, self.cross + other.cross)
+    def __add__(self, other: "ContrastSums") -> "ContrastSums":
+        return ContrastSums(
+            self.value + other.value, self.slope + other.slope, self.cross + other.cross
+        )
 
 
-def contrast_sums(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> Sums:
+def contrast_sums(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> ContrastSums:
     """For the sources y = w z, with a weight for each row of `z`."""
     k, height = len(w), max(_TILE_CELLS // max(w.shape), 256)
     value, slope, cross = np.zeros(k), np.zeros(k), np.zeros(w.shape)
@@ -70,43 +72,45 @@ def contrast_sums(z: Array, weights: Array | None, w: Array, contrast: Contrast)
         if weights is not None:
             g *= own[:, None]
         cross += g.T @ tile
-    return Sums(value, slope, cross)
+    return ContrastSums(value, slope, cross)
 
 
 @dataclass(frozen=True)
-class Signals:
+class WhitenedSignals:
     """z = correction @ stored row, whose covariance is the identity to within rounding."""
 
-    sums: Callable[[Array, Contrast], Sums]
+    sums: Callable[[Array, Contrast], ContrastSums]
     count: float
     correction: Array
     eps: float
 
-    def means(self, w: Array, contrast: Contrast) -> Sums:
+    def means(self, w: Array, contrast: Contrast) -> ContrastSums:
         found, n = self.sums(w @ self.correction, contrast), self.count
-        return Sums(found.value / n, found.slope / n, found.cross @ self.correction / n)
+        return ContrastSums(found.value / n, found.slope / n, found.cross @ self.correction / n)
 
 
 def whitened(
     data: Blocks, centre: Array, basis: Array, offset: Array, seed: int
-) -> tuple[Signals | None, Signals]:
+) -> tuple[WhitenedSignals | None, WhitenedSignals]:
     """One pass, which caches ``(x - centre) @ basis + offset``.
 
     Returns a sample to start on, if the data is larger than one, and all the data.
     """
     k = basis.shape[1]
     size = int(min(max(_SAMPLE_ROWS, _ROWS_PER_SOURCE * k), data.memory / 256 / k))
-    white = data.derive(partial(_whiten, centre=centre, basis=basis, offset=offset), k)
+    white = data.cached_step(partial(_whiten, centre=centre, basis=basis, offset=offset), k)
     moments, sample = white.reduce("whiten", _survey, offset, max(size, 4 * k), seed)
 
     eps, n = float(np.finfo(data.dtype).eps), moments.count
-    everything = Signals(partial(_in_pass, white), n, inverse_root(moments.scatter / n), eps)
+    everything = WhitenedSignals(
+        partial(_in_pass, white), n, inverse_root(moments.scatter / n), eps
+    )
     if not sample.threshold:
         return None, replace(everything, sums=partial(_in_memory, sample.x, None))
     weights = sample.weights / sample.weights.sum()
     rows = (sample.x - moments.mean) * np.sqrt(weights)[:, None]
     sums = partial(_in_memory, sample.x, weights.astype(data.dtype))
-    return Signals(sums, 1, inverse_root(rows.T @ rows), eps), everything
+    return WhitenedSignals(sums, 1, inverse_root(rows.T @ rows), eps), everything
 
 
 def inverse_root(covariance: Array) -> Array:
@@ -137,15 +141,15 @@ def _survey(block: Block, offset: Array, size: int, seed: int) -> tuple[Moments,
     return Moments.of(z), Sample.draw(z, block.index, mass, size, seed)
 
 
-def _in_pass(white: Blocks, w: Array, contrast: Contrast) -> Sums:
+def _in_pass(white: Blocks, w: Array, contrast: Contrast) -> ContrastSums:
     return white.reduce("sources", _of_block, w, contrast)
 
 
-def _of_block(block: Block, w: Array, contrast: Contrast) -> Sums:
+def _of_block(block: Block, w: Array, contrast: Contrast) -> ContrastSums:
     return contrast_sums(block.x, None, w, contrast)
 
 
-def _in_memory(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> Sums:
+def _in_memory(z: Array, weights: Array | None, w: Array, contrast: Contrast) -> ContrastSums:
     height = max(_SHARE_CELLS // len(w), 1024)
     if len(z) <= height:
         return contrast_sums(z, weights, w, contrast)

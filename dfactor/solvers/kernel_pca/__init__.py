@@ -1,6 +1,6 @@
 """Kernel PCA: exact for few rows, and otherwise by the Nystrom method."""
 
 from dfactor.solvers.kernel_pca.embedding import Embedding, embed
-from dfactor.solvers.kernel_pca.fitting import Problem, kernel_pca
+from dfactor.solvers.kernel_pca.fitting import KernelPCAProblem, kernel_pca
 
-__all__ = ["Embedding", "Problem", "embed", "kernel_pca"]
+__all__ = ["Embedding", "KernelPCAProblem", "embed", "kernel_pca"]

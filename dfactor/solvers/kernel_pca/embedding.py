@@ -25,7 +25,7 @@ class Embedding:
 
 
 @dataclass(frozen=True)
-class Solution:
+class KernelPCAResult:
     embedding: Embedding
     values: Array
     """Eigenvalues of the centred Gram matrix."""

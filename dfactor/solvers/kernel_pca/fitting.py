@@ -10,7 +10,7 @@ from dfactor.ops.arrays import Array, Rows, dense, divide, join
 from dfactor.ops.kernel_functions import Kernel, Kind, median_gamma, on_matrices, typical_row
 from dfactor.ops.sampling import Sample
 from dfactor.ops.spectrum import signs
-from dfactor.solvers.kernel_pca.embedding import Embedding, Solution
+from dfactor.solvers.kernel_pca.embedding import Embedding, KernelPCAResult
 from dfactor.solvers.kernel_pca.landmarks import choose_landmarks
 from dfactor.solvers.kernel_pca.nystrom import Nystrom, indefinite
 from dfactor.solvers.pca.krylov import leading_eigen
@@ -25,7 +25,7 @@ _EPS = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
-class Problem:
+class KernelPCAProblem:
     components: int | None
     kind: Kind
     gamma: float | Literal["median"]
@@ -35,7 +35,7 @@ class Problem:
     seed: int
 
 
-def kernel_pca(data: Blocks, problem: Problem) -> tuple[Solution, int]:
+def kernel_pca(data: Blocks, problem: KernelPCAProblem) -> tuple[KernelPCAResult, int]:
     """The solution, and the number of samples that hold values."""
     m, size = min(problem.landmarks, data.shape[0]), max(_CANDIDATES * problem.landmarks, 1000)
     remedy = "Lower n_landmarks"
@@ -66,7 +66,7 @@ def kernel_pca(data: Blocks, problem: Problem) -> tuple[Solution, int]:
     return _finished(found, problem.components, survey.present), n
 
 
-def _kernel(sample: Sample, problem: Problem) -> Kernel:
+def _kernel(sample: Sample, problem: KernelPCAProblem) -> Kernel:
     kind, gamma = problem.kind, problem.gamma
     rows = sample.x[np.argsort(-sample.priority)[:_MEDIAN_ROWS]]
     if gamma == "median":
@@ -87,7 +87,7 @@ def _require_positive(gram: Array) -> None:
         raise indefinite(f"its eigenvalues on a sample run from {low:.3g} to {high:.3g}")
 
 
-def _exact(rows: Rows, kernel: Kernel, count: int | None) -> Solution:
+def _exact(rows: Rows, kernel: Kernel, count: int | None) -> KernelPCAResult:
     """Every row is a landmark (Schoelkopf, Smola and Mueller, 1998)."""
     gram = kernel.between(rows, rows)
     centre, rounding = gram.mean(axis=0), 30 * _EPS * np.trace(gram)
@@ -98,12 +98,17 @@ def _exact(rows: Rows, kernel: Kernel, count: int | None) -> Solution:
     vectors = vectors - vectors.mean(axis=1, keepdims=True)
     vectors *= signs(vectors[:, :_PROBE_ROWS])[:, None]  # They are multiples of the scores.
     embedding = Embedding(kernel, dense(rows), centre, divide(vectors.T, np.sqrt(values)), False)
-    return Solution(embedding, values, float(np.trace(gram)), 0.0)
+    return KernelPCAResult(embedding, values, float(np.trace(gram)), 0.0)
 
 
 def _nystrom(
-    data: Blocks, n: int, rows: Rows, spare_rows: Rows | None, kernel: Kernel, problem: Problem
-) -> Solution:
+    data: Blocks,
+    n: int,
+    rows: Rows,
+    spare_rows: Rows | None,
+    kernel: Kernel,
+    problem: KernelPCAProblem,
+) -> KernelPCAResult:
     with one_blas_thread():  # Many small products, in both NumPy's BLAS and SciPy's.
         chosen = choose_landmarks(rows, kernel, problem.landmarks, problem.seed)
         if not len(chosen.root):  # The kernel is zero.
@@ -120,7 +125,7 @@ def _signed(own: Embedding, rows: Rows) -> Embedding:
     return replace(own, coefficients=own.coefficients * signs(scores.T))
 
 
-def _finished(found: Solution, count: int | None, present: Array) -> Solution:
+def _finished(found: KernelPCAResult, count: int | None, present: Array) -> KernelPCAResult:
     """With `count` components, and NaN in the features that were left out."""
     own, real = found.embedding, int(np.count_nonzero(found.values))
     spare = (count or max(real, 1)) - real
@@ -130,7 +135,9 @@ def _finished(found: Solution, count: int | None, present: Array) -> Solution:
     return replace(found, embedding=embedding, values=np.pad(found.values[:real], (0, spare)))
 
 
-def _draw(block: Block, size: int, problem: Problem) -> tuple[Sample, Sample | None, Survey]:
+def _draw(
+    block: Block, size: int, problem: KernelPCAProblem
+) -> tuple[Sample, Sample | None, Survey]:
     """Rows at random; and the largest, which can dominate a kernel whose diagonal varies."""
     screened, heavy = screen(block), None
     x, index = screened.block.x, screened.block.index

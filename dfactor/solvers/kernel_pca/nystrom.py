@@ -17,7 +17,7 @@ from dfactor.ops.arrays import Array, Rows, dense, tiles
 from dfactor.ops.cells import row_energy
 from dfactor.ops.kernel_functions import Columns, Kernel
 from dfactor.ops.spectrum import top_eigen
-from dfactor.solvers.kernel_pca.embedding import Embedding, Solution
+from dfactor.solvers.kernel_pca.embedding import Embedding, KernelPCAResult
 from dfactor.solvers.kernel_pca.landmarks import Chosen
 from dfactor.solvers.pca.krylov import leading_eigen
 
@@ -41,7 +41,7 @@ class Nystrom:
     chosen: Chosen
     count: int | None
 
-    def solve(self, *, ran_out: bool, spare_rows: Rows | None) -> Solution:
+    def solve(self, *, ran_out: bool, spare_rows: Rows | None) -> KernelPCAResult:
         """With `spare_rows`, a random sample apart from the landmarks, try a sketch first."""
         found = None
         # Landmarks that ran out are known to be too ill-conditioned for the quicker ways.
@@ -67,7 +67,7 @@ class Nystrom:
         single = self.kernel.kind == "rbf" and self.data.dtype == np.float32
         return np.float32 if single and reach.max() < _FLOAT32_REACH else np.float64
 
-    def _whole(self, *, careful: bool) -> Solution | None:
+    def _whole(self, *, careful: bool) -> KernelPCAResult | None:
         """Summing k k' and whitening once takes a third as long as whitening every row, but squares
         the landmarks' condition number. Unless `careful`, that may cost too many digits."""
         dtype, whitener, n = np.float64 if careful else self.dtype, self.whitener, self.n
@@ -82,7 +82,7 @@ class Nystrom:
         missed = self._total(trace, centre) - float(scatter.trace())
         return self._solution(values, vectors, centre, trace, missed, dtype)
 
-    def _sketched(self, axes: Array, spare_rows: Rows) -> Solution | None:
+    def _sketched(self, axes: Array, spare_rows: Rows) -> KernelPCAResult | None:
         """None if a wanted value may be off by more than the tolerance."""
         whitener, n = self.whitener, self.n
         right: Array = (axes @ whitener).T.astype(self.dtype, order="C")
@@ -118,7 +118,7 @@ class Nystrom:
 
     def _solution(
         self, values: Array, vectors: Array, centre: Array, trace: float, missed: float, dtype: type
-    ) -> Solution:
+    ) -> KernelPCAResult:
         if callable(self.kernel.kind) and missed < -1e-4 * abs(trace):
             raise indefinite("the landmarks' share of its trace exceeds the whole")
         values = np.where(values > 30 * _EPS * trace, values, 0)
@@ -126,7 +126,7 @@ class Nystrom:
         embedding = Embedding(
             self.kernel, self.landmarks, centre, coefficients, dtype is np.float32
         )
-        return Solution(embedding, values, self._total(trace, centre), max(missed, 0))
+        return KernelPCAResult(embedding, values, self._total(trace, centre), max(missed, 0))
 
 
 def indefinite(evidence: str) -> ValueError:

@@ -19,10 +19,10 @@ _FAINTEST = 1e-16
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    problem: squared.Problem
+    problem: squared.NMFProblem
     divergence: Divergence
     ridge: float | Literal["auto"]
-    layout: weighted.Layout
+    layout: weighted.CellLayout
     cell_weights: bool = False
     """Whether they, or a table's sums of them, ride with the blocks."""
     start_rides: bool = False
@@ -75,7 +75,7 @@ def solve(data: Blocks, request: Request) -> Found:
     if request.units is not None and (beta := getattr(divergence, "beta", 0)) > 0:
         # The ridge pulls every feature towards one constant, so they must share a unit.
         units, weights = request.units, request.layout.feature_weights
-        data = data.through(partial(_scaled, scales=1 / units))
+        data = data.with_step(partial(_scaled, scales=1 / units))
         request = replace(
             request, layout=replace(request.layout, feature_weights=weights * units**beta)
         )
@@ -93,7 +93,7 @@ def solve(data: Blocks, request: Request) -> Found:
     )
 
 
-def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
+def solve_weighted(data: Blocks, request: Request) -> weighted.WeightedResult:
     """The general solver. The ridge is tuned only if there are enough gaps to overfit around."""
     problem, layout, order = request.problem, request.layout, -1 if data.transposed else 1
     by_row = request.cell_weights or (data.transposed and layout.feature_weights is not None)
@@ -110,7 +110,7 @@ def solve_weighted(data: Blocks, request: Request) -> weighted.Solution:
     l1 = () if problem.sizes else (problem.l1_w, problem.l1_h)[::order]
     given = not isinstance(problem.init, str)
     few = tensor.few_gaps(problem.components)
-    general = weighted.Problem(
+    general = weighted.WeightedProblem(
         problem.components,
         solver="mu" if problem.solver == "mu" else "auto",
         ridge=0.0 if request.ridge == "auto" and few else request.ridge,
@@ -129,10 +129,10 @@ def _complete(data: Blocks, request: Request, power: float) -> Found:
     """Both losses are homogeneous, so a feature's weight is a scaling of its values."""
     problem, weights = request.problem, request.layout.feature_weights
     scales = np.ones(1) if weights is None else weights**power
-    if request.units is None:  # It has no say either way, and so stays within reach of float32.
+    if request.units is None:  # It has no weight either way, and so stays within reach of float32.
         scales = np.where(scales > 0, np.maximum(scales, _FAINTEST * scales.max()), 0)
     if weights is not None:
-        data = data.through(partial(_scaled, scales=scales))
+        data = data.with_step(partial(_scaled, scales=scales))
     if not isinstance(problem.init, str):
         problem = replace(problem, init=problem.init * scales)
     found = (poisson if power == 1 else squared).solve(data, problem)

@@ -27,7 +27,7 @@ from dfactor.ops.gaps import (
 )
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.solvers.nmf import outer
-from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 
 _W_SWEEPS = 10
 _MOST_W_SWEEPS = 200
@@ -50,7 +50,7 @@ class Query:
     damping: float
 
     @classmethod
-    def of(cls, factor: Factor, objective: Objective, dtype: Any, sweeps: int) -> "Query":
+    def of(cls, factor: Factor, objective: SquaredObjective, dtype: Any, sweeps: int) -> "Query":
         gram = objective.gram_for_w(factor)
         ht = np.ascontiguousarray(factor.h.T, dtype)
         return cls(
@@ -93,7 +93,9 @@ class Query:
             return nnls.exact(self.gram, rhs)
         return nnls.approximate(self.gram, rhs, self.sweeps, self.inverse)
 
-    def sums(self, x: Rows, scale: Array | None = None, fits: list[Array] | None = None) -> Sums:
+    def sums(
+        self, x: Rows, scale: Array | None = None, fits: list[Array] | None = None
+    ) -> GramSums:
         """`fits` collects, for each row, how far W H lowers its squared error."""
         k, p = self.ht.shape[::-1]
         parts, height = [], tile_height(x)
@@ -104,18 +106,18 @@ class Query:
             total = (np.ones(len(w)) if own is None else own).astype(w.dtype) @ w
             gram = (w.T @ w).astype(np.float64)
             products = transposed_times(tile, w).T
-            parts.append(Sums(products, gram, total.astype(np.float64), float(filled.sum())))
+            parts.append(GramSums(products, gram, total.astype(np.float64), float(filled.sum())))
             parts = [reduce(add, parts)]
             if fits is not None:
                 gain = np.einsum("ij,ij->i", w, 2 * cross - w @ self.gram.astype(w.dtype))
                 fits.append(gain - filled)
-        return parts[0] if parts else Sums(np.zeros((k, p)), np.zeros((k, k)), np.zeros(k))
+        return parts[0] if parts else GramSums(np.zeros((k, p)), np.zeros((k, k)), np.zeros(k))
 
 
 class Descent:
     """One start on its way down. It asks for the sums at a trial point, and is told them."""
 
-    def __init__(self, start: Factor, objective: Objective, dtype: Any) -> None:
+    def __init__(self, start: Factor, objective: SquaredObjective, dtype: Any) -> None:
         self.best, self.loss, self.error = start, np.inf, np.inf
         self.totals = np.zeros(len(start.h))
         self.objective, self.dtype = objective, np.dtype(dtype)
@@ -124,7 +126,7 @@ class Descent:
     def ask(self) -> Query:
         return Query.of(self._trial, self.objective, self.dtype, self._sweeps)
 
-    def tell(self, sums: Sums) -> bool:
+    def tell(self, sums: GramSums) -> bool:
         """Update H. False if the trial overshot, and so said nothing about convergence."""
         gram, l1 = self.objective.problem_for_h(sums)
         if sizes := self.objective.sizes:
@@ -158,7 +160,7 @@ class Descent:
 
 
 def descend(
-    descents: Sequence[Descent], evaluate: Callable[[list[Query]], Sequence[Sums]]
+    descents: Sequence[Descent], evaluate: Callable[[list[Query]], Sequence[GramSums]]
 ) -> Iterator[tuple[Descent, float]]:
     """Move all the starts with shared passes, yielding the best after each iteration."""
     while True:

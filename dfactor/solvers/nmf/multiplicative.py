@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfactor.engine import Block, Blocks, State
+from dfactor.engine import Block, Blocks, RowState
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.products import times, transposed_times
-from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 
 
 @dataclass(frozen=True)
-class Iterate:
+class MultiplicativeIterate:
     best: Factor
     loss: float
     error: float
@@ -34,12 +34,12 @@ class _Query:
 
 
 def multiplicative(
-    data: Blocks, objective: Objective, starts: Sequence[Array]
-) -> Iterator[tuple[Iterate, float]]:
+    data: Blocks, objective: SquaredObjective, starts: Sequence[Array]
+) -> Iterator[tuple[MultiplicativeIterate, float]]:
     """From each H in `starts`, and from the W that rides with the blocks or else a constant one."""
     factors = [Factor.of(h) for h in starts]
     norms = [np.linalg.norm(h, axis=1) for h in starts]
-    state: State | None = None
+    state: RowState | None = None
     while True:
         queries = [
             _Query(
@@ -56,14 +56,14 @@ def multiplicative(
             factors[number], norms[number] = Factor.of(h, sums.lengths), np.linalg.norm(h, axis=1)
             error, totals = objective.squared_error(sums, h), sums.total * norms[number]
             loss = error / 2 + objective.penalty(sums, h)
-            iterates.append(Iterate(factors[number], loss, error, totals))
+            iterates.append(MultiplicativeIterate(factors[number], loss, error, totals))
         leader = min(iterates, key=lambda iterate: iterate.loss)
         yield leader, leader.loss
 
 
 def _update_w(
     block: Block, state: Array | None, queries: list[_Query]
-) -> tuple[Array, tuple[Sums, ...]]:
+) -> tuple[Array, tuple[GramSums, ...]]:
     x, dtype = block.x, queries[0].ht.dtype
     updated, found = np.empty((len(queries), x.shape[0], len(queries[0].gram)), dtype), []
     for number, query in enumerate(queries):
@@ -76,7 +76,7 @@ def _update_w(
         w *= divide(cross, w @ query.gram.astype(dtype) + query.l1)
         updated[number] = w = _flushed(w, dtype)
         gram = transposed_times(w, w)
-        found.append(Sums(transposed_times(x, w).T, gram, w.sum(axis=0, dtype=np.float64)))
+        found.append(GramSums(transposed_times(x, w).T, gram, w.sum(axis=0, dtype=np.float64)))
     return updated, tuple(found)
 
 

@@ -33,7 +33,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Sums:
+class GramSums:
     cross: Array
     """W'X"""
     gram: Array
@@ -43,8 +43,8 @@ class Sums:
     filled: float = 0.0
     """The sum of squares of what the gaps of X were filled with."""
 
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(
+    def __add__(self, other: "GramSums") -> "GramSums":
+        return GramSums(
             self.cross + other.cross,
             self.gram + other.gram,
             self.total + other.total,
@@ -57,7 +57,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Objective:
+class SquaredObjective:
     energy: float
     """|X|^2"""
     l1_w: float = 0.0
@@ -90,18 +90,18 @@ class Objective:
             ridge += self.overlap * divide(cosines @ factor.lengths, factor.lengths)
         return ridge
 
-    def problem_for_h(self, sums: Sums) -> tuple[Array, Array]:
+    def problem_for_h(self, sums: GramSums) -> tuple[Array, Array]:
         """G of each column's problem, and what its right-hand side has less than W'X."""
         if not self.penalised:
             return sums.gram, np.zeros(len(sums.gram))
         ridge = self.l2 * np.diag(sums.gram) + self.l1_w * sums.total
         return sums.gram + np.diag(ridge) + self._coupling(sums), self.l1_h * sums.lengths
 
-    def squared_error(self, sums: Sums, h: Array) -> float:
+    def squared_error(self, sums: GramSums, h: Array) -> float:
         fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
         return max(self.energy + sums.filled - float(fit), 0.0)
 
-    def penalty(self, sums: Sums, h: Array) -> float:
+    def penalty(self, sums: GramSums, h: Array) -> float:
         loss = 0.0
         if self.l1_w or self.l1_h or self.l2:
             w_norm, h_norm = sums.lengths, np.linalg.norm(h, axis=1)
@@ -111,7 +111,7 @@ class Objective:
             loss += np.vdot(self._coupling(sums), h @ h.T) / 2
         return float(loss)
 
-    def _coupling(self, sums: Sums) -> Array:
+    def _coupling(self, sums: GramSums) -> Array:
         products = np.outer(sums.lengths, sums.lengths)
         np.fill_diagonal(products, 0)
         return np.asarray(self.overlap * products)

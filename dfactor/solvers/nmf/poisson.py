@@ -23,12 +23,12 @@ from dfactor.ops.ratios import ratio_products
 from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Stop, iterate, pushed
 from dfactor.solvers.nmf import squared
-from dfactor.solvers.nmf.objective import Factor, Objective
+from dfactor.solvers.nmf.objective import Factor, SquaredObjective
 from dfactor.solvers.nmf.sample import SampleProblem
 
-Held: TypeAlias = tuple[Array, Array, Array]
+ScoreHistory: TypeAlias = tuple[Array, Array, Array]
 """A block's W: where the loss was taken, after its update, and after the update before."""
-Pass: TypeAlias = Callable[..., tuple[Any, Any]]
+OnePass: TypeAlias = Callable[..., tuple[Any, Any]]
 
 _SAMPLE_ROWS = 3000
 _ROWS_PER_COMPONENT = 100
@@ -53,7 +53,7 @@ class _Point:
     squares: Array
 
 
-def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
+def solve(data: Blocks, problem: squared.NMFProblem) -> squared.Solution:
     k = problem.components
     squared.require_room(data, problem)
     wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
@@ -84,7 +84,7 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
         outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
     point, leader = outcome.model
     if data.transposed:
-        parts = data.consult("components", _long_factor, point.state, leader)
+        parts = data.reduce_with_state("components", _long_factor, point.state, leader)
         h = np.full((k, data.shape[0]), np.nan)
         for index, w in parts:
             h[:, index] = w.T
@@ -97,7 +97,7 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
     return squared.Solution(
         Factor(h / norms[:, None], lengths * norms * unit),
         totals * norms * unit,
-        Objective(survey.energy),
+        SquaredObjective(survey.energy),
         losses,
         float(np.sqrt(2 * losses[-1])),
         outcome.converged,
@@ -106,7 +106,7 @@ def solve(data: Blocks, problem: squared.Problem) -> squared.Solution:
     )
 
 
-def _starts(sample: Sample, problem: squared.Problem, holed: bool, refine: bool) -> list[Array]:
+def _starts(sample: Sample, problem: squared.NMFProblem, holed: bool, refine: bool) -> list[Array]:
     """Each H' comes from the squared loss, after evening out the Poisson noise of the sample."""
     x = scale_rows(sample.x, sample.weights)
     filled = roughly_filled(x) if holed else x
@@ -115,7 +115,7 @@ def _starts(sample: Sample, problem: squared.Problem, holed: bool, refine: bool)
     if not isinstance(problem.init, str):
         return [_normalised(_normalised(np.nan_to_num(problem.init).T) + 1e-3 * profile)]
     even = scale_columns(scale_rows(x, by_row**-0.5), (profile[:, 0] * len(profile)) ** -_EVEN)
-    small = SampleProblem(even, np.ones(len(by_row)), Objective(0.0))
+    small = SampleProblem(even, np.ones(len(by_row)), SquaredObjective(0.0))
     starts = []
     for start in small.starts(problem.init, problem.components, problem.restarts, problem.seed):
         h = iterate(small.steps(start), _SQUARED_START).model.best.h
@@ -129,7 +129,7 @@ def _starts(sample: Sample, problem: squared.Problem, holed: bool, refine: bool)
 
 
 def _descend(
-    one_pass: Pass, starts: list[Array], dtype: Any
+    one_pass: OnePass, starts: list[Array], dtype: Any
 ) -> Iterator[tuple[tuple[_Point, int], float]]:
     """Move all the starts with shared passes, yielding the best and its number."""
     now, before, state = list(starts), list(starts), None
@@ -157,10 +157,10 @@ def _descend(
 
 def _step(
     block: Block,
-    state: list[Held] | None,
+    state: list[ScoreHistory] | None,
     queries: list[tuple[Array, float, bool]],
     holed: bool = False,
-) -> tuple[list[Held], Any]:
+) -> tuple[list[ScoreHistory], Any]:
     x, gaps, updated, found = block.x, None, [], []
     if holed:
         x = fill_gaps(x, gaps := locate_gaps(x), 0)
@@ -195,7 +195,7 @@ def _first_scores(x: Any, ht: Array) -> Array:
     return np.asarray(shares * (sizes / shares.sum(axis=1, keepdims=True)), ht.dtype)
 
 
-def _long_factor(block: Block, state: list[Held], leader: int) -> list[Any]:
+def _long_factor(block: Block, state: list[ScoreHistory], leader: int) -> list[Any]:
     return [(block.index, state[leader][0])]
 
 

@@ -67,7 +67,7 @@ def scan(
     size = 16 * width * max(sum(ranks), ranks[-1] * restarts)
     data.require(size, "the components of all the ranks", "Keep fewer features, or try fewer ranks")
     split = partial(_split, share=share, seed=seed)
-    shared = Restarts.open(data.through(partial(split, held=False)), ranks[-1], stop, seed)
+    shared = Restarts.open(data.with_step(partial(split, held=False)), ranks[-1], stop, seed)
     leaders, stability = [], []
     for k in ranks:
         descents = shared.on_sample(k, restarts)[0]
@@ -79,7 +79,7 @@ def scan(
     order = np.random.default_rng(seed).permutation(np.flatnonzero(present))
     folds = [np.sort(own) for own in np.array_split(order, min(_FOLDS, len(order)))]
     model = [descent.best.h for descent in leaders], folds, present, shared.unit
-    held = data.through(partial(split, held=True))
+    held = data.with_step(partial(split, held=True))
     rows, energy, sums, products = held.reduce("held out", _held_out, *model, last=True)
     if rows < 2 or not energy:
         raise ValueError("Too few samples were held out to judge the ranks. Raise holdout")

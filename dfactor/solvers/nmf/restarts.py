@@ -10,7 +10,7 @@ from dfactor.engine import Blocks, spread
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.hals import Descent, Query
-from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 from dfactor.solvers.nmf.sample import SampleProblem
 from dfactor.solvers.nmf.squared import (
     SAMPLE_ITERATIONS,
@@ -31,7 +31,7 @@ _ALIKE = 0.05
 class _OneThread(SampleProblem):
     """The threads each take whole restarts, which shares out the updates of H as well."""
 
-    def evaluate(self, queries: list[Query]) -> list[Sums]:
+    def evaluate(self, queries: list[Query]) -> list[GramSums]:
         return [query.sums(self.x, self.scale) for query in queries]
 
 
@@ -55,7 +55,7 @@ class Restarts:
         if not survey.few_gaps(k):
             survey.require_complete(data.run.method)
         unit = working_unit(survey.energy / survey.rows / survey.present.sum())
-        objective = Objective(survey.energy / unit**2)
+        objective = SquaredObjective(survey.energy / unit**2)
         data, sample = cleaned(data, sample, survey, survey.present)
         if unit != 1:
             data, sample = in_unit(data, sample, unit)
@@ -94,9 +94,9 @@ class Restarts:
         return descents, passes
 
     def descent_from(self, start: Factor, dtype: np.dtype) -> Descent:
-        return Descent(start, Objective(self.survey.energy / self.unit**2), dtype)
+        return Descent(start, SquaredObjective(self.survey.energy / self.unit**2), dtype)
 
-    def evaluate(self, queries: list[Query]) -> Sequence[Sums]:
+    def evaluate(self, queries: list[Query]) -> Sequence[GramSums]:
         if self.whole:
             return self.sample.evaluate(queries)
         return self.data.reduce("restarts", block_sums, queries)

@@ -18,7 +18,7 @@ from dfactor.ops.spectrum import top_eigen
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.hals import Descent, Query, descend
-from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 
 _SPARSE_BELOW = 0.12
 _SLAB_CELLS = 2**19
@@ -33,7 +33,7 @@ _SETTLE = Stop(1e-3, 30, patience=2)
 class SampleProblem:
     """Rows that each stand for `weights` rows of the data."""
 
-    def __init__(self, x: Rows, weights: Array, objective: Objective) -> None:
+    def __init__(self, x: Rows, weights: Array, objective: SquaredObjective) -> None:
         self.scale = np.sqrt(weights)
         x = scale_rows(x, self.scale) if (weights != 1).any() else x
         # One form whichever way the data was stored, so that it gives one answer.
@@ -57,8 +57,8 @@ class SampleProblem:
         """With a guess in each gap, for the starts."""
         return roughly_filled(self.x) if self.holed else self.x
 
-    def evaluate(self, queries: list[Query]) -> list[Sums]:
-        def work(rows: slice) -> list[Sums]:
+    def evaluate(self, queries: list[Query]) -> list[GramSums]:
+        def work(rows: slice) -> list[GramSums]:
             x = row_range(self.x, rows.start, rows.stop)
             return [query.sums(x, self.scale[rows]) for query in queries]
 

@@ -18,7 +18,7 @@ from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.nmf.hals import Descent, Query, descend
 from dfactor.solvers.nmf.multiplicative import multiplicative
-from dfactor.solvers.nmf.objective import Factor, Objective, Sums
+from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 from dfactor.solvers.nmf.sample import SampleProblem
 from dfactor.solvers.screening import GapError, Survey, are_few, clean, clean_blocks, screen
 
@@ -32,7 +32,7 @@ _START_DAMPING = 0.01
 
 
 @dataclass(frozen=True)
-class Problem:
+class NMFProblem:
     components: int
     solver: Literal["hals", "mu"] = "hals"
     init: Literal["nndsvd", "random"] | Array = "nndsvd"
@@ -60,7 +60,7 @@ class Solution:
     """Features that were left out are NaN in H."""
     totals: Array
     """The column sums of W."""
-    objective: Objective
+    objective: SquaredObjective
     losses: list[float]
     error: float
     converged: bool
@@ -70,7 +70,7 @@ class Solution:
     """For a tensor: W, with NaN in the rows that were left out."""
 
 
-def solve(data: Blocks, problem: Problem) -> Solution:
+def solve(data: Blocks, problem: NMFProblem) -> Solution:
     k, p = problem.components, data.shape[1]
     require_room(data, problem)
     if data.transposed:
@@ -89,7 +89,7 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     unit = working_unit(survey.energy / rows / columns)
     energy = survey.energy / unit**2
     l1_w, l1_h = problem.l1_w * np.sqrt(energy / rows), problem.l1_h * np.sqrt(energy / columns)
-    objective = Objective(
+    objective = SquaredObjective(
         energy, float(l1_w), float(l1_h), problem.l2, problem.overlap, problem.sizes
     )
     if problem.as_start:
@@ -127,7 +127,7 @@ def solve(data: Blocks, problem: Problem) -> Solution:
     )
 
 
-def require_room(data: Blocks, problem: Problem) -> None:
+def require_room(data: Blocks, problem: NMFProblem) -> None:
     k, (n, p) = problem.components, data.shape
     data.require(
         16 * k * p * problem.restarts, "the components", "Ask for fewer, or fewer restarts"
@@ -145,7 +145,7 @@ def surveyed(data: Blocks, rows: int | None, k: int, seed: int) -> tuple[Survey,
     return survey, sample
 
 
-def require_few_gaps(survey: Survey, problem: Problem) -> None:
+def require_few_gaps(survey: Survey, problem: NMFProblem) -> None:
     few = survey.few_gaps(problem.components) and not (problem.solver == "mu" and survey.scattered)
     if problem.sizes and survey.gaps is not None:
         by_cell, axes = survey.gaps.reshape(problem.sizes) / survey.rows, range(len(problem.sizes))
@@ -164,7 +164,7 @@ def cleaned(data: Blocks, sample: Sample, survey: Survey, present: Array) -> tup
 
 
 def in_unit(data: Blocks, sample: Sample, unit: float) -> tuple[Blocks, Sample]:
-    return data.through(partial(_rescaled, unit=unit)), replace(sample, x=sample.x / unit)
+    return data.with_step(partial(_rescaled, unit=unit)), replace(sample, x=sample.x / unit)
 
 
 def working_unit(mean_square: float) -> float:
@@ -174,7 +174,12 @@ def working_unit(mean_square: float) -> float:
 
 
 def _descend(
-    data: Blocks, sample: Sample, problem: Problem, objective: Objective, stop: Stop, unit: float
+    data: Blocks,
+    sample: Sample,
+    problem: NMFProblem,
+    objective: SquaredObjective,
+    stop: Stop,
+    unit: float,
 ) -> Outcome[Any]:
     def report(loss: float) -> None:
         data.report(loss * unit**2)
@@ -214,7 +219,7 @@ class _FullData:
         self._data, self._sample, self._descents, self._seed = data, sample, descents, seed
         self._searching = True
 
-    def evaluate(self, queries: list[Query]) -> list[Sums]:
+    def evaluate(self, queries: list[Query]) -> list[GramSums]:
         while self._searching:
             size = min(_MISFIT_ROWS, self._sample.size)
             found, misfits = self._data.reduce(
@@ -268,13 +273,13 @@ def _rescaled(block: Block, unit: float) -> Block:
     return block.with_x(block.x / unit)
 
 
-def block_sums(block: Block, queries: list[Query]) -> tuple[Sums, ...]:
+def block_sums(block: Block, queries: list[Query]) -> tuple[GramSums, ...]:
     return tuple(query.sums(block.x) for query in queries)
 
 
 def _sums_and_misfits(
     block: Block, queries: list[Query], size: int, seed: int
-) -> tuple[tuple[Sums, ...], Sample]:
+) -> tuple[tuple[GramSums, ...], Sample]:
     fits: list[Array] = [np.zeros(0)]
     first = queries[0].sums(block.x, fits=fits)
     misfit = np.maximum(observed_energy(block.x) - np.concatenate(fits), 0)
@@ -283,14 +288,14 @@ def _sums_and_misfits(
     )
 
 
-def _long_factor(data: Blocks, factor: Factor, objective: Objective) -> tuple[Factor, Array]:
+def _long_factor(data: Blocks, factor: Factor, objective: SquaredObjective) -> tuple[Factor, Array]:
     """On the transpose, the components are the long factor: one more pass solves for them."""
     w = _long_rows(data, factor, objective)
     lengths = np.sqrt(np.nansum(w**2, axis=0))
     return Factor(w.T / np.where(lengths, lengths, 1)[:, None], lengths), factor.h.sum(1) * lengths
 
 
-def _long_rows(data: Blocks, factor: Factor, objective: Objective) -> Array:
+def _long_rows(data: Blocks, factor: Factor, objective: SquaredObjective) -> Array:
     """One pass: the best W for this H, with NaN in the rows that were left out."""
     query = Query.of(factor, objective, data.dtype, 0)
     found = data.collect("long factor", _exact_rows, query, last=True)

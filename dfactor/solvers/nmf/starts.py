@@ -20,7 +20,7 @@ from dfactor.ops.arrays import (
 from dfactor.ops.divergence import SQUARED
 from dfactor.ops.gaps import gap_rows
 from dfactor.solvers.nmf import outer, squared, weighted
-from dfactor.solvers.nmf.objective import Objective
+from dfactor.solvers.nmf.objective import SquaredObjective
 from dfactor.solvers.nmf.sample import SampleProblem
 
 _LEAST_DENSITY = 0.35
@@ -29,7 +29,7 @@ _UNEVEN = 100
 
 
 def guess(
-    problem: squared.Problem,
+    problem: squared.NMFProblem,
     tensor: weighted.Tensor,
     sample: weighted.Tensor,
     restart: int,
@@ -44,22 +44,22 @@ def guess(
     dense_enough = tensor.density >= _LEAST_DENSITY
     searches = tensor.divergence == SQUARED or not tensor.few_gaps(problem.components)
     if searches and dense_enough and problem.solver != "mu":
-        own = squared.Problem(problem.components, init=init, sizes=problem.sizes, as_start=True)
+        own = squared.NMFProblem(problem.components, init=init, sizes=problem.sizes, as_start=True)
         own = replace(
             own, tol=_TOL, max_iter=squared.SAMPLE_ITERATIONS, seed=problem.seed + restart
         )
         step = partial(_values, layout=tensor.layout, holdout=holdout, gap=np.nan)
-        found = squared.solve(tensor.data.through(step), own)
+        found = squared.solve(tensor.data.with_step(step), own)
         first = found.factor.lengths, found.totals
         return weighted.Guess(_balanced(tensor, np.nan_to_num(found.factor.h), first), True)
     if init == "random" or (problem.sizes and (tensor.layout.listed or not dense_enough)):
         return None
     gap = np.nan if dense_enough else 0.0
-    data = sample.data.through(partial(_values, layout=sample.layout, holdout=holdout, gap=gap))
+    data = sample.data.with_step(partial(_values, layout=sample.layout, holdout=holdout, gap=gap))
     survey, rows = squared.surveyed(data, None, problem.components, problem.seed)
     rows = squared.cleaned(data, rows, survey, survey.present)[1]
     x = rows.x / squared.working_unit(survey.energy / survey.rows / survey.width)
-    small = SampleProblem(x, rows.weights, Objective(0.0))
+    small = SampleProblem(x, rows.weights, SquaredObjective(0.0))
     h = small.starts(init, problem.components, 1, problem.seed)[0].h
     return weighted.Guess(_balanced(tensor, h, None), False)
 
@@ -82,7 +82,7 @@ def _balanced(
     return tuple(own.T * scales[distance.argmin(axis=0), 0] for own in vectors)
 
 
-def _roots(layout: weighted.Layout) -> Array | None:
+def _roots(layout: weighted.CellLayout) -> Array | None:
     """What the values are multiplied by, where their features' weights differ greatly."""
     weights = layout.feature_weights
     if (
@@ -94,7 +94,7 @@ def _roots(layout: weighted.Layout) -> Array | None:
     return np.asarray(np.sqrt(weights / weights.max()))
 
 
-def _values(block: Block, layout: weighted.Layout, holdout: int | None, gap: float) -> Block:
+def _values(block: Block, layout: weighted.CellLayout, holdout: int | None, gap: float) -> Block:
     """The targets as a matrix, with `gap` in the cells that have no weight or are held out."""
     parts, roots, index = [], _roots(layout), block.index
     layout = layout if holdout is None else replace(layout, sparse_zeros=False)

@@ -11,11 +11,11 @@ from dfactor.solvers.pca.primal import (
     moments_of,
     randomized,
 )
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 
 __all__ = [
     "Components",
-    "Problem",
+    "PCAProblem",
     "choose_solver",
     "complete",
     "covariance",

@@ -18,11 +18,11 @@ from dfactor.solvers.pca.em import Totals, start_problem
 from dfactor.solvers.pca.features import Features
 from dfactor.solvers.pca.gappy_dual import gappy_dual
 from dfactor.solvers.pca.krylov import KRYLOV_PASSES
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 from dfactor.solvers.screening import Survey
 
 
-def dual(data: Blocks, problem: Problem, *, by_gram: bool) -> Components:
+def dual(data: Blocks, problem: PCAProblem, *, by_gram: bool) -> Components:
     p, n = data.shape
     if by_gram:
         data.require(8 * n**2, f"a {n} x {n} Gram matrix", "Use solver='randomized'")
@@ -39,7 +39,7 @@ def dual(data: Blocks, problem: Problem, *, by_gram: bool) -> Components:
     problem.check_size(count, survey.rows)
 
     scatter = Scatter(
-        data.through(partial(_standardized, problem=problem)),
+        data.with_step(partial(_standardized, problem=problem)),
         centre=np.zeros(n),
         factor=present * float(total > 0),
         energy=present * energy / count,
@@ -74,7 +74,7 @@ def dual(data: Blocks, problem: Problem, *, by_gram: bool) -> Components:
     return Components(count, columns[:, 0], columns[:, 1], axes, values, total, found.converged)
 
 
-def _first_pass(block: Block, problem: Problem, full: bool) -> tuple[Moments, Survey, Array]:
+def _first_pass(block: Block, problem: PCAProblem, full: bool) -> tuple[Moments, Survey, Array]:
     """With the sums of squares, centred and not, and the rest of `Totals`."""
     features = Features.of(block, problem)
     live = features.squares > 0
@@ -83,11 +83,11 @@ def _first_pass(block: Block, problem: Problem, full: bool) -> tuple[Moments, Su
     return Moments.of(features.block.x, full=full), features.survey, np.array([*sums, logs])
 
 
-def _standardized(block: Block, problem: Problem) -> Block:
+def _standardized(block: Block, problem: PCAProblem) -> Block:
     return Features.of(block, problem).block
 
 
-def _axes(block: Block, problem: Problem, thin: Array) -> Array:
+def _axes(block: Block, problem: PCAProblem, thin: Array) -> Array:
     features = Features.of(block, problem)
     loadings = times(features.block.x, thin) - np.outer(features.rest, thin.sum(0, np.float64))
     loadings[features.squares == 0] = 0

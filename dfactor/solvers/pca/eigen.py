@@ -15,7 +15,7 @@ from dfactor.ops.arrays import Array, divide, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
 from dfactor.ops.spectrum import graded_eigen, top_eigen
 from dfactor.solvers.pca.krylov import block_krylov, block_width, leading_eigen
-from dfactor.solvers.pca.problem import Problem
+from dfactor.solvers.pca.problem import PCAProblem
 
 _EPS = float(np.finfo(np.float64).eps)
 _FIRST_GUESS = 24
@@ -89,7 +89,7 @@ class Scatter:
         again = divide(apply(found.vectors), found.values[:, None])
         return replace(found, vectors=np.where(self.faint, again, found.vectors))
 
-    def finish(self, found: Eigen, problem: Problem, size: int) -> Eigen:
+    def finish(self, found: Eigen, problem: PCAProblem, size: int) -> Eigen:
         """The wanted pairs over all columns, with zeros for what rounding alone could explain."""
         found = replace(found, vectors=self.restrict(found.vectors)).first(self.rank)
         noise = self.rounding**2 * (found.vectors**2 @ self.energy[self.live])
@@ -116,7 +116,7 @@ def sandwich(block: Block, thin: Array, offset: Array) -> tuple[Array, Array, Ar
     return products, sums, gram
 
 
-def by_matrix(scatter: Scatter, products: Array, problem: Problem, eps: float | None) -> Eigen:
+def by_matrix(scatter: Scatter, products: Array, problem: PCAProblem, eps: float | None) -> Eigen:
     """From X'X about the centre, summed with rounding `eps`; None if X cannot be read again."""
     live, factor = scatter.live, scatter.factor[scatter.live]
     matrix = products if len(live) == len(products) else products[np.ix_(live, live)]
@@ -141,7 +141,7 @@ def by_matrix(scatter: Scatter, products: Array, problem: Problem, eps: float | 
     return scatter.with_faint_loadings(found, lambda vectors: vectors @ matrix)
 
 
-def by_krylov(scatter: Scatter, problem: Problem, start: Array | None = None) -> Eigen:
+def by_krylov(scatter: Scatter, problem: PCAProblem, start: Array | None = None) -> Eigen:
     """From passes alone. For a share of the variance, the count doubles until it is enough."""
     by_share = isinstance(problem.components, float)
     count = min(problem.count or (_FIRST_GUESS if by_share else scatter.rank), scatter.rank)
@@ -158,7 +158,7 @@ def by_krylov(scatter: Scatter, problem: Problem, start: Array | None = None) ->
     return Eigen(np.empty(0), vectors[:0])
 
 
-def start_width(problem: Problem, data: Blocks) -> int:
+def start_width(problem: PCAProblem, data: Blocks) -> int:
     by_share = isinstance(problem.components, float)
     count = problem.count or (_FIRST_GUESS if by_share else min(data.shape))
     return min(block_width(count), data.shape[1])

@@ -21,7 +21,7 @@ import numpy as np
 from dfactor.ops import grams
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.spectrum import graded_eigen, orthonormal_in_order
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 
 _ROUGH_TOL = 0.01
 _MOST_PASSES = 300
@@ -86,7 +86,7 @@ class Posterior:
         return np.asarray(grams.pairs(self.means[self.holed]) + self.covariances)
 
 
-class Iterate(Protocol):
+class EMIterate(Protocol):
     @property
     def variances(self) -> Array: ...
 
@@ -94,10 +94,10 @@ class Iterate(Protocol):
     def noise(self) -> float: ...
 
 
-T = TypeVar("T", bound=Iterate)
+T = TypeVar("T", bound=EMIterate)
 
 
-def start_problem(problem: Problem, share: float) -> Problem:
+def start_problem(problem: PCAProblem, share: float) -> PCAProblem:
     """The PCA to start from. It need not be more accurate than that `share` of gaps leaves it."""
     components = None if problem.components == "mle" else problem.components
     return replace(problem, components=components, tol=max(problem.tol, min(share, _ROUGH_TOL)))
@@ -166,7 +166,7 @@ def variances_of(gram: Array, noise: float) -> Array:
 def converge(
     steps: Iterator[tuple[T, float]],
     before: Array,
-    problem: Problem,
+    problem: PCAProblem,
     totals: Totals,
     report: Callable[[float, str], None],
 ) -> tuple[T, bool]:
@@ -191,7 +191,7 @@ def converge(
 
 
 def components(
-    problem: Problem, totals: Totals, table: Array, noise: float, eps: float, converged: bool
+    problem: PCAProblem, totals: Totals, table: Array, noise: float, eps: float, converged: bool
 ) -> Components:
     """`table` has each feature's mean, scale and row of W, or NaN for one that was left out."""
     n, loadings = totals.samples, np.nan_to_num(table[:, 2:])

@@ -10,7 +10,7 @@ from dfactor.ops.cells import row_energy
 from dfactor.ops.gaps import fill_gaps, gap_rows, locate_gaps
 from dfactor.ops.moments import rough_mean
 from dfactor.ops.rounding import real_squares
-from dfactor.solvers.pca.problem import Problem
+from dfactor.solvers.pca.problem import PCAProblem
 from dfactor.solvers.screening import Survey, screen
 
 
@@ -32,7 +32,7 @@ class Features:
     counts: Array
 
     @classmethod
-    def of(cls, block: Block, problem: Problem) -> "Features":
+    def of(cls, block: Block, problem: PCAProblem) -> "Features":
         screened = screen(block)
         kept, raw = screened.block, screened.block.x
         x, gaps, n = raw, None, raw.shape[1]

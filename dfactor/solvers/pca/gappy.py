@@ -24,7 +24,7 @@ from dfactor.ops.rounding import real_squares
 from dfactor.solvers.loop import extrapolated
 from dfactor.solvers.pca import em
 from dfactor.solvers.pca.primal import complete
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 from dfactor.solvers.screening import clean_blocks
 
 _TILE_CELLS = 2**18
@@ -42,7 +42,7 @@ class _Columns:
 
 
 @dataclass(frozen=True)
-class _Model:
+class _Loadings:
     loadings: Array
     """[W, offset]"""
     noise: float
@@ -52,7 +52,7 @@ class _Model:
         return em.variances_of(self.loadings.T @ self.loadings, self.noise)
 
 
-def gappy(data: Blocks, problem: Problem) -> Components:
+def gappy(data: Blocks, problem: PCAProblem) -> Components:
     spread, n = data.reduce("spread", _spread)
     present = spread.count > 0
     problem.check_size(n, int(present.sum()))
@@ -67,7 +67,7 @@ def gappy(data: Blocks, problem: Problem) -> Components:
     totals = em.Totals(n, int(present.sum()), int(live.sum()), *map(float, sums))
     columns = _Columns(mean, factor, np.flatnonzero(live & (spread.count < n)), squares)
     rough = em.start_problem(problem, 1 - totals.cells / n / max(totals.live, 1))
-    filled = data.through(partial(_with_means, mean=spread.mean))
+    filled = data.with_step(partial(_with_means, mean=spread.mean))
     start = complete(filled, replace(rough, standardize=False, weights=factor**2))
     if not (k := min(len(start.squares), totals.features, totals.live, n - problem.center)):
         axes = start.axes[: totals.features] + blank
@@ -88,32 +88,32 @@ def gappy(data: Blocks, problem: Problem) -> Components:
     return em.components(problem, totals, table, model.noise, eps, converged)
 
 
-def _first_model(start: Components, k: int, totals: em.Totals, live: Array, seed: int) -> _Model:
+def _first_model(start: Components, k: int, totals: em.Totals, live: Array, seed: int) -> _Loadings:
     noise, variances = totals.first_noise(start.squares[:k]), start.squares[:k] / totals.samples
     loadings = start.axes[:k].T * np.sqrt(np.maximum(variances - noise, _JITTER * variances))
     loadings *= totals.samples * totals.live / totals.cells  # The means in the gaps shrank them.
     # An axis of no length would stay so.
     jitter = np.random.default_rng(seed).standard_normal((len(live), k)) * np.sqrt(_JITTER * noise)
     loadings = np.where(variances > 0, loadings, jitter * live[:, None])
-    return _Model(np.pad(loadings, ((0, 0), (0, 1))), noise)
+    return _Loadings(np.pad(loadings, ((0, 0), (0, 1))), noise)
 
 
-def _ahead(new: _Model, old: _Model, momentum: float) -> _Model:
+def _ahead(new: _Loadings, old: _Loadings, momentum: float) -> _Loadings:
     return replace(new, loadings=new.loadings + momentum * (new.loadings - old.loadings))
 
 
 def _step(
-    data: Blocks, columns: _Columns, totals: em.Totals, center: bool, model: _Model
-) -> tuple[_Model, float, _Model]:
+    data: Blocks, columns: _Columns, totals: em.Totals, center: bool, model: _Loadings
+) -> tuple[_Loadings, float, _Loadings]:
     """The next model, which is at least as likely as this one, whose loss stands for it."""
     moments, cross, lost, parts = data.reduce("em", _expectations, columns, model)
     solved = em.regression(moments, cross, columns.holed, lost, center)
     noise = totals.noise(em.residual(columns.squares, solved, cross))
-    following = _Model(solved @ em.folding(moments, center), noise)
+    following = _Loadings(solved @ em.folding(moments, center), noise)
     return following, em.loss(parts, model.noise, len(moments) - 1, totals), following
 
 
-def _expectations(block: Block, columns: _Columns, model: _Model) -> Any:
+def _expectations(block: Block, columns: _Columns, model: _Loadings) -> Any:
     """The sums for `em.regression`, and these samples' part of the loss."""
     loadings, total = model.loadings, None
     gram, scaled = loadings.T @ loadings, loadings * columns.factor[:, None]

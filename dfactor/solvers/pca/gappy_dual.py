@@ -15,14 +15,14 @@ from dfactor.solvers.loop import extrapolated
 from dfactor.solvers.pca import em
 from dfactor.solvers.pca.eigen import Eigen
 from dfactor.solvers.pca.features import Features
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 from dfactor.solvers.screening import Survey
 
 _TILE_CELLS = 2**20
 
 
 @dataclass(frozen=True)
-class _Model:
+class _Scores:
     scores: em.Posterior
     """Of the samples that hold a value."""
     variances: Array
@@ -30,7 +30,7 @@ class _Model:
 
 
 def gappy_dual(
-    data: Blocks, problem: Problem, survey: Survey, totals: em.Totals, start: Eigen
+    data: Blocks, problem: PCAProblem, survey: Survey, totals: em.Totals, start: Eigen
 ) -> Components:
     """`start` has the scores of the data with means in its gaps."""
     assert survey.gaps is not None
@@ -51,7 +51,7 @@ def gappy_dual(
         covariances = np.tile(grams.packed(np.diag(doubt)), (len(holed), 1))
         scores = em.Posterior(means, n * np.diag(doubt), holed, covariances)
         step = partial(_step, data, problem, present, totals)
-        steps = extrapolated(step, _Model(scores, variances, noise), _ahead)
+        steps = extrapolated(step, _Scores(scores, variances, noise), _ahead)
         before = np.append(np.maximum(variances, noise), noise)
         model, converged = em.converge(steps, before, problem, totals, data.report)
     scores = _whitened(model.scores, problem.center)
@@ -60,19 +60,19 @@ def gappy_dual(
     return em.components(problem, totals, table, model.noise, eps, converged)
 
 
-def _ahead(new: _Model, old: _Model, momentum: float) -> _Model:
+def _ahead(new: _Scores, old: _Scores, momentum: float) -> _Scores:
     means = new.scores.means + momentum * (new.scores.means - old.scores.means)
     return replace(new, scores=replace(new.scores, means=means))
 
 
 def _step(
-    data: Blocks, problem: Problem, present: Array, totals: em.Totals, model: _Model
-) -> tuple[_Model, float, _Model]:
+    data: Blocks, problem: PCAProblem, present: Array, totals: em.Totals, model: _Scores
+) -> tuple[_Scores, float, _Scores]:
     scores = _whitened(model.scores, problem.center)
     gram, cross, lost, residual = data.reduce("em", _sums, problem, present, scores)
     noise = totals.noise(residual)
     found, parts = em.posterior(gram, cross[present], scores.holed, lost, noise)
-    following = _Model(found, em.variances_of(gram, noise), noise)
+    following = _Scores(found, em.variances_of(gram, noise), noise)
     return following, em.loss(parts, noise, len(gram) - 1, totals), following
 
 
@@ -108,7 +108,7 @@ def _loadings(
     return solved, cross, lost
 
 
-def _sums(block: Block, problem: Problem, present: Array, scores: em.Posterior) -> Any:
+def _sums(block: Block, problem: PCAProblem, present: Array, scores: em.Posterior) -> Any:
     """The sums for `em.posterior`, and the squares that the loadings leave."""
     features = Features.of(block, problem)
     solved, cross, lost = _loadings(features, problem.center, present, scores)
@@ -116,7 +116,7 @@ def _sums(block: Block, problem: Problem, present: Array, scores: em.Posterior) 
     return solved.T @ solved, products, lost, em.residual(features.squares, solved, cross)
 
 
-def _table(block: Block, problem: Problem, present: Array, scores: em.Posterior) -> Array:
+def _table(block: Block, problem: PCAProblem, present: Array, scores: em.Posterior) -> Array:
     features = Features.of(block, problem)
     solved = _loadings(features, problem.center, present, scores)[0]
     factor = problem.factor(features.scale, features.block.index)

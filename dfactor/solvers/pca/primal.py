@@ -11,7 +11,7 @@ from dfactor.ops.rounding import real_squares
 from dfactor.ops.spectrum import signs
 from dfactor.solvers.pca.eigen import Eigen, Scatter, by_krylov, by_matrix, sandwich, start_width
 from dfactor.solvers.pca.krylov import KRYLOV_PASSES
-from dfactor.solvers.pca.problem import Components, Problem
+from dfactor.solvers.pca.problem import Components, PCAProblem
 from dfactor.solvers.screening import Survey, screened_moments
 
 _BY_KRYLOV = "Use solver='randomized'"
@@ -28,7 +28,7 @@ _KRYLOV_PASSES = 8
 _SMALL = 64
 
 
-def complete(data: Blocks, problem: Problem, remedy: str = _BY_KRYLOV) -> Components:
+def complete(data: Blocks, problem: PCAProblem, remedy: str = _BY_KRYLOV) -> Components:
     """By whichever route over these blocks is expected to finish first."""
     if choose_solver(data, problem, can_transpose=False) == "randomized":
         return randomized(data, problem)
@@ -47,19 +47,19 @@ def moments_of(
     return moments, survey
 
 
-def covariance(data: Blocks, problem: Problem, moments: Moments, survey: Survey) -> Components:
+def covariance(data: Blocks, problem: PCAProblem, moments: Moments, survey: Survey) -> Components:
     """From `moments_of(data)`, which is read again only if a wanted variance is lost in them."""
     problem.check_size(survey.rows, int(survey.present.sum()))
     eps = float(np.finfo(data.dtype).eps)
     return _from_matrix(survey.cleaned(data), problem, moments, survey.present, eps)
 
 
-def from_moments(data: Blocks, problem: Problem, moments: Moments, present: Array) -> Components:
+def from_moments(data: Blocks, problem: PCAProblem, moments: Moments, present: Array) -> Components:
     """From float64 moments alone, of which `data` is only the latest batch."""
     return _from_matrix(data, problem, moments, present, None)
 
 
-def randomized(data: Blocks, problem: Problem) -> Components:
+def randomized(data: Blocks, problem: PCAProblem) -> Components:
     width = start_width(problem, data)
     data.require(16 * data.shape[1] * width, f"a block of {width} axes", "Ask for fewer components")
     data.announce("randomized", KRYLOV_PASSES)
@@ -94,7 +94,7 @@ def _first_pass(block: Block, noise: Array) -> tuple[Moments, Survey, Array]:
 
 
 def _from_matrix(
-    data: Blocks, problem: Problem, moments: Moments, present: Array, eps: float | None
+    data: Blocks, problem: PCAProblem, moments: Moments, present: Array, eps: float | None
 ) -> Components:
     scatter = _scatter(data, problem, moments, present)
     products = moments.scatter if problem.center else moments.about(scatter.centre)
@@ -102,7 +102,7 @@ def _from_matrix(
     return _components(scatter, found, problem, moments, present)
 
 
-def _scatter(data: Blocks, problem: Problem, moments: Moments, present: Array) -> Scatter:
+def _scatter(data: Blocks, problem: PCAProblem, moments: Moments, present: Array) -> Scatter:
     n = int(moments.count)
     energy = moments.diagonal + n * moments.mean**2
     spread = real_squares(moments.diagonal, moments.mean, n, data.dtype)
@@ -126,7 +126,7 @@ def _scatter(data: Blocks, problem: Problem, moments: Moments, present: Array) -
 
 
 def _components(
-    scatter: Scatter, found: Eigen, problem: Problem, moments: Moments, present: Array
+    scatter: Scatter, found: Eigen, problem: PCAProblem, moments: Moments, present: Array
 ) -> Components:
     n = scatter.samples
     found = scatter.finish(found, problem, problem.count or min(n, int(present.sum())))
@@ -143,7 +143,7 @@ def _components(
     )
 
 
-def choose_solver(data: Blocks, problem: Problem, can_transpose: bool) -> Solver:
+def choose_solver(data: Blocks, problem: PCAProblem, can_transpose: bool) -> Solver:
     n, p = data.shape
     by_gram = can_transpose and p > max(n, _SMALL) and problem.components != "mle"
     short = n if by_gram else p

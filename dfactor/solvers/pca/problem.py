@@ -10,7 +10,7 @@ from dfactor.ops.spectrum import count_for_share, minka_rank
 
 
 @dataclass(frozen=True)
-class Problem:
+class PCAProblem:
     components: int | float | Literal["mle"] | None
     """A count, a share of the variance, Minka's estimate, or all."""
     center: bool = True

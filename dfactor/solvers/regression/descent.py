@@ -6,7 +6,7 @@ import numpy as np
 
 from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
-from dfactor.solvers.regression.sums import Factors
+from dfactor.solvers.regression.sums import RegressionFactors
 
 _SWEEPS = 6
 _LIFT = 0.01
@@ -31,7 +31,7 @@ def ratio(rhs: Array, positive: Array, negative: Array) -> Array:
     ).clip(0)
 
 
-def lifted(factors: Factors, norms: Array) -> Factors:
+def lifted(factors: RegressionFactors, norms: Array) -> RegressionFactors:
     """A start for multiplicative steps, under which a zero would stay zero for ever."""
     w, d = factors.w * norms[:, None], factors.d
     sizes = w.mean(axis=0)

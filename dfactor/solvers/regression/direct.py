@@ -10,20 +10,20 @@ from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Outcome, Stop, extrapolated, iterate
 from dfactor.solvers.regression.descent import descend, lifted, ratio
-from dfactor.solvers.regression.sums import Factors, Sums
+from dfactor.solvers.regression.sums import RegressionFactors, RegressionSums
 
 _D_SWEEPS = 10
 
 
 def solve(
-    sums: Sums,
-    start: Factors | int,
+    sums: RegressionSums,
+    start: RegressionFactors | int,
     ridge: float,
     stop: Stop,
     *,
     seed: int | None = None,
     plain: bool = False,
-) -> Outcome[Factors]:
+) -> Outcome[RegressionFactors]:
     """By HALS with momentum, or by `plain` multiplicative updates.
 
     `start` is a model to go on from, or the number of components of a new one: random if there
@@ -32,8 +32,8 @@ def solve(
     norms, unit = sums.norms, np.sqrt(sums.energy) or 1.0
     scaled = sums.scaled(divide(1.0, norms), 1 / unit)
     scaled = replace(scaled, gram=scaled.gram + ridge * np.diag(norms > 0))
-    if isinstance(start, Factors):
-        start = Factors(start.w * norms[:, None] / unit, start.d)
+    if isinstance(start, RegressionFactors):
+        start = RegressionFactors(start.w * norms[:, None] / unit, start.d)
     elif seed is None:
         start = _extreme_start(scaled, start)
     else:
@@ -45,7 +45,7 @@ def solve(
     outcome = iterate(steps, replace(stop, noise=1e-12))
     found = outcome.model.normalized()
     alive = found.w.max(axis=0) > 0
-    found = Factors(divide(found.w * unit, norms[:, None]), found.d * alive[:, None])
+    found = RegressionFactors(divide(found.w * unit, norms[:, None]), found.d * alive[:, None])
     return Outcome(found, [loss * unit**2 for loss in outcome.losses], outcome.converged)
 
 
@@ -72,7 +72,9 @@ def update_weights(
     return w.T
 
 
-def _hals(sums: Sums, trial: Factors) -> tuple[Factors, float, Factors]:
+def _hals(
+    sums: RegressionSums, trial: RegressionFactors
+) -> tuple[RegressionFactors, float, RegressionFactors]:
     gappy = sums.gappy
     lost = None if sums.lost is None else (sums.lost, trial.d[:, gappy])
     w = update_weights(sums.gram, sums.cross, trial.w, trial.d, lost)
@@ -84,11 +86,11 @@ def _hals(sums: Sums, trial: Factors) -> tuple[Factors, float, Factors]:
         d[gappy] = own = descend(gram - grams, rhs[gappy], trial.d.T[gappy])
         loss -= np.einsum("jk,jkl,jl->", own, grams, own)
     loss += np.vdot(gram, d.T @ d) - 2 * np.vdot(rhs, d)
-    found = Factors(w, d.T).normalized()
+    found = RegressionFactors(w, d.T).normalized()
     return found, max(float(loss), 0.0), _revived(sums, found)
 
 
-def _revived(sums: Sums, factors: Factors) -> Factors:
+def _revived(sums: RegressionSums, factors: RegressionFactors) -> RegressionFactors:
     """Point each row of D that has died at what one input still leaves unexplained."""
     dead = np.flatnonzero(~factors.d.any(axis=1))
     if not len(dead):
@@ -96,25 +98,29 @@ def _revived(sums: Sums, factors: Factors) -> Factors:
     left = np.maximum(sums.cross - sums.fitted_cross(factors), 0)
     d = factors.d.copy()
     d[dead] = left[np.argsort(-np.einsum("ij,ij->i", left, left), kind="stable")[: len(dead)]]
-    return Factors(factors.w, d).normalized()
+    return RegressionFactors(factors.w, d).normalized()
 
 
-def _ahead(new: Factors, old: Factors, momentum: float) -> Factors:
+def _ahead(new: RegressionFactors, old: RegressionFactors, momentum: float) -> RegressionFactors:
     w, d = (np.maximum(a + momentum * (a - b), 0) for a, b in ((new.w, old.w), (new.d, old.d)))
-    return Factors(w, d)
+    return RegressionFactors(w, d)
 
 
-def _multiplicative(sums: Sums, factors: Factors) -> Iterator[tuple[Factors, float]]:
+def _multiplicative(
+    sums: RegressionSums, factors: RegressionFactors
+) -> Iterator[tuple[RegressionFactors, float]]:
     parts = sums.by_sign()
     while True:
         w, d = factors.w, factors.d
         w = w * ratio(sums.cross @ d.T, *(own.fitted_cross(factors) @ d.T for own in parts))
-        d = d * ratio(w.T @ sums.cross, *(w.T @ own.fitted_cross(Factors(w, d)) for own in parts))
-        factors = Factors(w, d)
+        d = d * ratio(
+            w.T @ sums.cross, *(w.T @ own.fitted_cross(RegressionFactors(w, d)) for own in parts)
+        )
+        factors = RegressionFactors(w, d)
         yield factors, sums.squared_error(factors)
 
 
-def _extreme_start(sums: Sums, components: int) -> Factors:
+def _extreme_start(sums: RegressionSums, components: int) -> RegressionFactors:
     """A component for each of the inputs whose rows of H are least like mixtures of the others.
 
     This is the successive projection algorithm (Araujo et al., 2001), on the rows' Gram matrix.
@@ -131,13 +137,15 @@ def _extreme_start(sums: Sums, components: int) -> Factors:
         left -= np.outer(left[at], divide(left[at], max(lengths[at], 0)))
     w = np.zeros((len(rows), components))
     w[chosen, range(components)] = 1 / components
-    return Factors(w, rows[chosen])
+    return RegressionFactors(w, rows[chosen])
 
 
-def _random_start(sums: Sums, components: int, rng: np.random.Generator) -> Factors:
+def _random_start(
+    sums: RegressionSums, components: int, rng: np.random.Generator
+) -> RegressionFactors:
     # The fourth power makes the columns of X W unlike each other.
     w = rng.random((len(sums.gram), components)) ** 4 * (sums.norms > 0)[:, None]
     d = rng.random((components, len(sums.counts))) * np.maximum(sums.cross, 0).sum(axis=0)
-    return Factors(
+    return RegressionFactors(
         w, d * divide(abs(np.vdot(w.T @ sums.cross, d)), np.vdot(w.T @ sums.gram @ w, d @ d.T))
     )

@@ -13,10 +13,10 @@ from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.regression import direct, joint
 from dfactor.solvers.regression.descent import lifted
-from dfactor.solvers.regression.likelihood import Family, Likelihood
+from dfactor.solvers.regression.likelihood import Family, TargetLikelihood
 from dfactor.solvers.regression.pair import Pair, Patch, PerTarget
 from dfactor.solvers.regression.reading import Reading, read, read_for_intercept
-from dfactor.solvers.regression.sums import Factors, Sums
+from dfactor.solvers.regression.sums import RegressionFactors, RegressionSums
 
 RIDGE = 1e-3
 _ROUGH = Stop(1e-4, 200, patience=3)
@@ -28,7 +28,7 @@ _RANKS_PAST_THE_BEST = 3
 
 
 @dataclass(frozen=True)
-class Problem:
+class RegressionProblem:
     components: int
     joint: bool = False
     family: Family = field(default_factory=Family)
@@ -47,7 +47,7 @@ class Problem:
         return self.family.squared and not self.joint
 
 
-def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
+def prepare(pair: Pair, problem: RegressionProblem, folds: int = 1) -> Reading:
     """Read the sums, and make them exact in spite of gaps where that is the cheaper way."""
     passes = "1, or 2 with gaps or large offsets" if problem.on_sums else "1, then one an iteration"
     pair.blocks.announce("joint" if problem.joint else "direct", passes)
@@ -64,7 +64,12 @@ def prepare(pair: Pair, problem: Problem, folds: int = 1) -> Reading:
     return reading
 
 
-def fit(pair: Pair, sums: Sums, problem: Problem, start: Factors | None = None) -> Outcome[Factors]:
+def fit(
+    pair: Pair,
+    sums: RegressionSums,
+    problem: RegressionProblem,
+    start: RegressionFactors | None = None,
+) -> Outcome[RegressionFactors]:
     """`sums` are those of the times that `pair` has in use."""
     plain = problem.solver == "mu"
     stop = Stop(problem.tol, problem.max_iter, patience=3)
@@ -94,14 +99,14 @@ def fit(pair: Pair, sums: Sums, problem: Problem, start: Factors | None = None) 
         gram = sums.gram[: pair.inputs, : pair.inputs] * np.outer(live, live)
         steps = joint.descent(pair, gram, objective, start)
     else:
-        likelihood = Likelihood.of(pair, problem.family, sums, problem.alpha)
+        likelihood = TargetLikelihood.of(pair, problem.family, sums, problem.alpha)
         steps, stop = likelihood.descent(rough.model, plain=plain), replace(stop, patience=10)
     return iterate(steps, stop, pair.blocks.report)
 
 
 class Search:
     def __init__(self, reading: Reading) -> None:
-        self._reading, self._tried = reading, dict[Problem, Array]()
+        self._reading, self._tried = reading, dict[RegressionProblem, Array]()
         history = reading.history()
         self._origins = [
             (number, past)
@@ -115,7 +120,7 @@ class Search:
                 "and the penalties as numbers"
             )
 
-    def choose(self, problem: Problem, free: Sequence[str]) -> Problem:
+    def choose(self, problem: RegressionProblem, free: Sequence[str]) -> RegressionProblem:
         """`problem` with its `free` fields chosen. Its own rank is the most that is tried."""
         most, by_rank = problem.components, "components" in free
         first = problem = self._rank(problem, most) if by_rank else problem
@@ -129,9 +134,9 @@ class Search:
         rows = [(p.components, p.alpha, p.beta, own.mean()) for p, own in self._tried.items()]
         return np.array(sorted(rows))
 
-    def _rank(self, problem: Problem, most: int) -> Problem:
+    def _rank(self, problem: RegressionProblem, most: int) -> RegressionProblem:
         """The smallest rank within one standard error of the best."""
-        tried: list[Problem] = []
+        tried: list[RegressionProblem] = []
         for rank in _ranks(most):
             tried.append(replace(problem, components=rank))
             losses = np.array([self._losses(candidate) for candidate in tried])
@@ -144,12 +149,12 @@ class Search:
                 break
         return tried[chosen]
 
-    def _losses(self, problem: Problem) -> Array:
+    def _losses(self, problem: RegressionProblem) -> Array:
         if problem not in self._tried:
             self._tried[problem] = np.array(list(self._held_out(problem)))
         return self._tried[problem]
 
-    def _held_out(self, problem: Problem) -> Iterator[float]:
+    def _held_out(self, problem: RegressionProblem) -> Iterator[float]:
         pair, edges = self._reading.pair, self._reading.edges
         for number, past in self._origins:
             fold = self._reading.folds[number]
@@ -158,18 +163,18 @@ class Search:
                 loss = fold.squared_error(model)
             else:
                 ahead = pair.during(edges[number], edges[number + 1])
-                loss = Likelihood.of(pair, problem.family, past, 0.0).loss_on(ahead, model)
+                loss = TargetLikelihood.of(pair, problem.family, past, 0.0).loss_on(ahead, model)
             yield loss / fold.counts.sum()
 
 
-def explained(reading: Reading, family: Family, factors: Factors, least: Array) -> float:
+def explained(reading: Reading, family: Family, factors: RegressionFactors, least: Array) -> float:
     """R^2, as the mean over the targets that have both values and a model.
 
     `reading` is one for an intercept, and no prediction is under `least`.
     """
     sums, known = reading.total, ~np.isnan(factors.d[0])
     offset = np.zeros(len(known)) if factors.offset is None else np.nan_to_num(factors.offset)
-    factors = Factors(np.nan_to_num(factors.w), np.nan_to_num(factors.d), None, offset)
+    factors = RegressionFactors(np.nan_to_num(factors.w), np.nan_to_num(factors.d), None, offset)
     # Near each target's mean, so that its variance loses no digits.
     found = reading.pair.reduce("score", _squares, family, factors, least, sums.means()[2])
     total, squares, errors = found.joined()
@@ -182,7 +187,7 @@ def explained(reading: Reading, family: Family, factors: Factors, least: Array) 
 
 
 def _squares(
-    tile: Patch, family: Family, factors: Factors, least: Array, centre: Array
+    tile: Patch, family: Family, factors: RegressionFactors, least: Array, centre: Array
 ) -> PerTarget:
     shifted = tile.y - centre[tile.targets]
     assert factors.offset is not None

@@ -17,7 +17,7 @@ from dfactor.ops import nnls
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.regression.descent import descend, multiply
 from dfactor.solvers.regression.pair import Pair, Patch, PerTarget, View
-from dfactor.solvers.regression.sums import Factors
+from dfactor.solvers.regression.sums import RegressionFactors
 
 _SWEEPS = 10
 
@@ -62,8 +62,8 @@ class Joint:
 
 
 def descent(
-    pair: Pair, gram: Array, joint: Joint, start: Factors
-) -> Iterator[tuple[Factors, float]]:
+    pair: Pair, gram: Array, joint: Joint, start: RegressionFactors
+) -> Iterator[tuple[RegressionFactors, float]]:
     """From C = X W, the model and its loss after each iteration."""
     if pair.view.x is None:
         return _by_time(pair, gram, joint, start)
@@ -71,8 +71,8 @@ def descent(
 
 
 def _by_time(
-    pair: Pair, gram: Array, joint: Joint, factors: Factors
-) -> Iterator[tuple[Factors, float]]:
+    pair: Pair, gram: Array, joint: Joint, factors: RegressionFactors
+) -> Iterator[tuple[RegressionFactors, float]]:
     state, scale = None, np.ones(len(factors.d))
     while True:
         state, (cc, yc, xc, energy, by_y, by_c, n) = pair.blocks.update(
@@ -80,13 +80,15 @@ def _by_time(
         )
         d = joint.improve(joint.gram_for_d(gram, factors.w, xc, cc), yc, factors.d.T).T
         offset = None if factors.offset is None else factors.offset + (by_y - by_c @ d) / n
-        factors, scale, loss = _finish(joint, gram, Factors(factors.w, d, None, offset), xc, cc)
+        factors, scale, loss = _finish(
+            joint, gram, RegressionFactors(factors.w, d, None, offset), xc, cc
+        )
         yield factors, max(loss + energy - 2 * float(np.vdot(yc.T, d)), 0.0)
 
 
 def _by_target(
-    pair: Pair, x: Array, gram: Array, joint: Joint, factors: Factors
-) -> Iterator[tuple[Factors, float]]:
+    pair: Pair, x: Array, gram: Array, joint: Joint, factors: RegressionFactors
+) -> Iterator[tuple[RegressionFactors, float]]:
     c = x @ factors.w
     _, _, yd, _ = pair.reduce("components", _improve_d, joint, None, c, factors)
     while True:
@@ -94,15 +96,15 @@ def _by_target(
         xc, cc = x.T @ c, c.T @ c
         own = joint.gram_for_d(gram, factors.w, xc, cc)
         d, offset, yd, energy = pair.reduce("components", _improve_d, joint, own, c, factors)
-        factors = Factors(factors.w, d.joined(), None, offset and offset.joined())
+        factors = RegressionFactors(factors.w, d.joined(), None, offset and offset.joined())
         factors, scale, loss = _finish(joint, gram, factors, xc, cc)
         yield factors, max(loss + energy - 2 * float(np.vdot(yd, c)), 0.0)
         c, yd = c * scale, divide(yd, scale)
 
 
 def _finish(
-    joint: Joint, gram: Array, factors: Factors, xc: Array, cc: Array
-) -> tuple[Factors, Array, float]:
+    joint: Joint, gram: Array, factors: RegressionFactors, xc: Array, cc: Array
+) -> tuple[RegressionFactors, Array, float]:
     """Update W and rescale. Returns the model, the scale, and the terms of the loss without Y."""
     w, d = joint.improve_w(gram, xc, factors.w), factors.d
     costs, dd = joint.costs(gram, w, xc, cc), d @ d.T
@@ -113,7 +115,12 @@ def _finish(
 
 
 def _improve_c(
-    block: Block, state: Array | None, view: View, joint: Joint, factors: Factors, scale: Array
+    block: Block,
+    state: Array | None,
+    view: View,
+    joint: Joint,
+    factors: RegressionFactors,
+    scale: Array,
 ) -> tuple[Array, Any]:
     w, d = factors.w, factors.d
     gram, rows, at, total = joint.gram_for_c(d), [np.zeros((0, len(d)))], 0, None
@@ -129,7 +136,7 @@ def _improve_c(
 
 
 def _improve_d(
-    tile: Patch, joint: Joint, gram: Array | None, c: Array, factors: Factors
+    tile: Patch, joint: Joint, gram: Array | None, c: Array, factors: RegressionFactors
 ) -> tuple[PerTarget, PerTarget | None, Array, float]:
     d, offset = factors.d[:, tile.targets], None
     y, energy = _filled(tile, c, factors)
@@ -142,7 +149,7 @@ def _improve_d(
     return tile.per_target(d), offset, y @ d.T, energy
 
 
-def _filled(tile: Patch, c: Array, factors: Factors) -> tuple[Array, float]:
+def _filled(tile: Patch, c: Array, factors: RegressionFactors) -> tuple[Array, float]:
     """The targets less their intercepts, and their sum of squares."""
     y = tile.y if factors.offset is None else tile.y - factors.offset[tile.targets]
     if np.isnan(energy := np.einsum("ij,ij->", y, y)):

@@ -19,7 +19,7 @@ from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Beta, Divergence, 
 from dfactor.solvers.loop import extrapolated
 from dfactor.solvers.regression.descent import lifted
 from dfactor.solvers.regression.pair import Pair, Patch, PerTarget
-from dfactor.solvers.regression.sums import Factors, Sums
+from dfactor.solvers.regression.sums import RegressionFactors, RegressionSums
 
 # Of a target's level: keeps the loss finite at times whose inputs are all zero.
 _FLOOR = 1e-9
@@ -70,12 +70,12 @@ class Family:
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class TargetLikelihood:
     """Twice the divergence, which for the squared loss is the squared error, and the ridge."""
 
     pair: Pair
     family: Family
-    sums: Sums
+    sums: RegressionSums
     ridge: float
     levels: Array
     """The rough size of each target, which sets its weight in the ridge."""
@@ -83,7 +83,9 @@ class Likelihood:
     """Under the squared loss, what is added to the targets to make their intercepts positive."""
 
     @classmethod
-    def of(cls, pair: Pair, family: Family, sums: Sums, ridge: float) -> "Likelihood":
+    def of(
+        cls, pair: Pair, family: Family, sums: RegressionSums, ridge: float
+    ) -> "TargetLikelihood":
         centred = sums.centred
         explained = divide(abs(centred.roughly_complete().cross), centred.norms[:, None]).max(
             axis=0
@@ -93,11 +95,13 @@ class Likelihood:
             levels = sums.origin.targets + sums.means()[2]
         return cls(pair, family, centred, ridge, np.where(levels > 0, levels, levels.max() or 1.0))
 
-    def loss_on(self, pair: Pair, factors: Factors) -> float:
+    def loss_on(self, pair: Pair, factors: RegressionFactors) -> float:
         """Without the ridge."""
         return float(pair.reduce("validate", _loss, self.family, factors, _FLOOR * self.levels))
 
-    def descent(self, start: Factors, *, plain: bool) -> Iterator[tuple[Factors, float]]:
+    def descent(
+        self, start: RegressionFactors, *, plain: bool
+    ) -> Iterator[tuple[RegressionFactors, float]]:
         start = lifted(start, self.sums.norms)
         if self.family.inflated:
             zeros = np.full(len(self.levels), _FIRST_ZEROS)
@@ -111,7 +115,9 @@ class Likelihood:
         steps = replace(self, lift=lift)._steps(replace(start, offset=self.levels), plain)
         return ((replace(own, offset=own.offset - lift), loss) for own, loss in steps)
 
-    def _steps(self, start: Factors, plain: bool) -> Iterator[tuple[Factors, float]]:
+    def _steps(
+        self, start: RegressionFactors, plain: bool
+    ) -> Iterator[tuple[RegressionFactors, float]]:
         if plain:
             return self._in_turn(start)
         # Two factors that move at once may each go half the way.
@@ -119,7 +125,7 @@ class Likelihood:
         step = partial(self._step, w_power=power, d_power=power)
         return extrapolated(step, start, partial(_ahead, start=start))
 
-    def _in_turn(self, factors: Factors) -> Iterator[tuple[Factors, float]]:
+    def _in_turn(self, factors: RegressionFactors) -> Iterator[tuple[RegressionFactors, float]]:
         power = self.family.beta.exponent(penalised=self.ridge > 0)
         for w_power, d_power in cycle([(0.0, power), (power, 0.0)]):
             scored, loss, factors = self._step(factors, w_power, d_power)
@@ -127,8 +133,8 @@ class Likelihood:
                 yield scored, loss
 
     def _step(
-        self, factors: Factors, w_power: float, d_power: float
-    ) -> tuple[Factors, float, Factors]:
+        self, factors: RegressionFactors, w_power: float, d_power: float
+    ) -> tuple[RegressionFactors, float, RegressionFactors]:
         loss, (w_up, w_down), for_d, by_target = self.pair.reduce(
             "slopes", _slopes, self.family, factors, _FLOOR * self.levels, self.lift
         )
@@ -138,7 +144,7 @@ class Likelihood:
         on_w, on_d = pulled_w @ (pulled_d @ d.T), (w.T @ pulled_w) @ pulled_d
         w_ratio = divide(np.maximum(w_up, 0), w_down + on_w)
         d_ratio = divide(np.maximum(d_up, 0), d_down + on_d)
-        following = Factors(w * w_ratio**w_power, d * d_ratio**d_power)
+        following = RegressionFactors(w * w_ratio**w_power, d * d_ratio**d_power)
         ups, downs = by_target.joined()
         if factors.offset is not None:
             offset = factors.offset * divide(np.maximum(ups, 0), downs) ** d_power
@@ -149,7 +155,9 @@ class Likelihood:
         return factors, float(loss + np.vdot(on_w, w)), following
 
 
-def _terms(tile: Patch, family: Family, factors: Factors, floor: Array) -> tuple[Array, ...]:
+def _terms(
+    tile: Patch, family: Family, factors: RegressionFactors, floor: Array
+) -> tuple[Array, ...]:
     """X W, then each cell's loss, up and down: zeros at the gaps."""
     own = tile.targets
     scores = tile.x @ factors.w
@@ -163,12 +171,12 @@ def _terms(tile: Patch, family: Family, factors: Factors, floor: Array) -> tuple
     return scores, *terms
 
 
-def _loss(tile: Patch, family: Family, factors: Factors, floor: Array) -> float:
+def _loss(tile: Patch, family: Family, factors: RegressionFactors, floor: Array) -> float:
     return 2 * float(_terms(tile, family, factors, floor)[1].sum())
 
 
 def _slopes(
-    tile: Patch, family: Family, factors: Factors, floor: Array, lift: Array | None
+    tile: Patch, family: Family, factors: RegressionFactors, floor: Array, lift: Array | None
 ) -> tuple[float, Array, PerTarget, PerTarget]:
     tile = tile if lift is None else replace(tile, y=tile.y + lift[tile.targets])
     scores, loss, up, down = _terms(tile, family, factors, floor)
@@ -179,7 +187,9 @@ def _slopes(
     return 2 * float(loss.sum()), for_w, tile.per_target(for_d), tile.per_target(by_target)
 
 
-def _ahead(new: Factors, old: Factors, momentum: float, start: Factors) -> Factors:
+def _ahead(
+    new: RegressionFactors, old: RegressionFactors, momentum: float, start: RegressionFactors
+) -> RegressionFactors:
     """Momentum on the logarithms."""
 
     def beyond(a: Any, b: Any, first: Any) -> Array:
@@ -190,4 +200,6 @@ def _ahead(new: Factors, old: Factors, momentum: float, start: Factors) -> Facto
     if new.zeros is not None:
         zeros = np.minimum(beyond(new.zeros, old.zeros, 1.0), _MOST_ZEROS)
     offset = None if new.offset is None else beyond(new.offset, old.offset, start.offset)
-    return Factors(beyond(new.w, old.w, start.w), beyond(new.d, old.d, start.d), zeros, offset)
+    return RegressionFactors(
+        beyond(new.w, old.w, start.w), beyond(new.d, old.d, start.d), zeros, offset
+    )

@@ -15,7 +15,7 @@ from dfactor.ops.cells import row_energy, split_gaps
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.rounding import resolution
 from dfactor.solvers.regression.pair import Pair, Patch, PerTarget, View
-from dfactor.solvers.regression.sums import Origin, Sums
+from dfactor.solvers.regression.sums import Origin, RegressionSums
 from dfactor.solvers.regression.targets import Negatives, screen_targets
 from dfactor.solvers.screening import Survey, screen
 
@@ -31,7 +31,7 @@ class Reading:
     pair: Pair
     """Without the times that were left out."""
     edges: Sequence[int]
-    folds: list[Sums]
+    folds: list[RegressionSums]
     """The sums of the times between each two edges."""
     present: Array
     """Which inputs hold a value."""
@@ -39,15 +39,15 @@ class Reading:
     exact: bool = False
     """Whether the folds, and their sums, hold what gaps take from the Gram matrix."""
 
-    def history(self) -> list[Sums]:
+    def history(self) -> list[RegressionSums]:
         """The sums up to the end of each fold."""
-        return list(accumulate(self.folds, partial(Sums.plus, exact=self.exact)))
+        return list(accumulate(self.folds, partial(RegressionSums.plus, exact=self.exact)))
 
     @cached_property
-    def total(self) -> Sums:
-        return reduce(partial(Sums.plus, exact=self.exact), self.folds)
+    def total(self) -> RegressionSums:
+        return reduce(partial(RegressionSums.plus, exact=self.exact), self.folds)
 
-    def made_exact(self, *earlier: Sums) -> "Reading":
+    def made_exact(self, *earlier: RegressionSums) -> "Reading":
         """One more pass, if there are gaps. The `earlier` sums, already exact, come first."""
         folds, blocks = self.folds, self.pair.blocks
         gappy = len(replace(self, folds=[*earlier, *folds], exact=False).total.gappy)
@@ -134,7 +134,9 @@ def _read(
         negatives.require_noise(signed=origin is not None)
     sums = []
     for gram, rows, _, cross, counts, energy in found:
-        sums.append(Sums(gram, cross.joined(), energy, rows, counts.joined(), origin=origin))
+        sums.append(
+            RegressionSums(gram, cross.joined(), energy, rows, counts.joined(), origin=origin)
+        )
     if not any(fold.rows for fold in sums):
         raise ValueError("Every value of y is NaN, at the samples where X has values")
     reading = Reading(replace(pair, view=view), edges, sums, survey.present, negatives)

@@ -10,7 +10,7 @@ from dfactor.ops.arrays import Array, divide
 
 
 @dataclass(frozen=True)
-class Factors:
+class RegressionFactors:
     w: Array
     d: Array
     zeros: Array | None = None
@@ -18,14 +18,14 @@ class Factors:
     offset: Array | None = None
     """With an intercept: what each target is where the inputs are at their origin."""
 
-    def rescaled(self, scale: Array) -> "Factors":
+    def rescaled(self, scale: Array) -> "RegressionFactors":
         """The same predictions, with each column of W multiplied by its `scale`."""
         return replace(self, w=self.w * scale, d=divide(self.d, scale[:, None]))
 
-    def reordered(self, order: Array) -> "Factors":
+    def reordered(self, order: Array) -> "RegressionFactors":
         return replace(self, w=self.w[:, order], d=self.d[order])
 
-    def normalized(self) -> "Factors":
+    def normalized(self) -> "RegressionFactors":
         return self.rescaled(np.sqrt(np.einsum("kj,kj->k", self.d, self.d)))
 
 
@@ -40,7 +40,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Sums:
+class RegressionSums:
     """Target j has the Gram matrix G - L_j, where L_j is X'X over the times of its gaps."""
 
     gram: Array
@@ -69,9 +69,9 @@ class Sums:
     def norms(self) -> Array:
         return np.asarray(np.sqrt(np.diag(self.gram)))
 
-    def plus(self, other: "Sums", *, exact: bool) -> "Sums":
+    def plus(self, other: "RegressionSums", *, exact: bool) -> "RegressionSums":
         """With `exact`, both are, and so is the result."""
-        total = Sums(
+        total = RegressionSums(
             self.gram + other.gram,
             self.cross + other.cross,
             self.energy + other.energy,
@@ -89,7 +89,7 @@ class Sums:
                 lost[np.searchsorted(gappy, part.gappy)] += part.lost
         return replace(total, lost=lost)
 
-    def scaled(self, inputs: Array, targets: float) -> "Sums":
+    def scaled(self, inputs: Array, targets: float) -> "RegressionSums":
         """The sums of X with its columns multiplied by `inputs`, and of Y by `targets`."""
         outer = np.outer(inputs, inputs)
         return replace(
@@ -100,18 +100,18 @@ class Sums:
             lost=None if self.lost is None else self.lost * outer,
         )
 
-    def faded(self, weight: float) -> "Sums":
+    def faded(self, weight: float) -> "RegressionSums":
         return self.scaled(np.full(len(self.gram), np.sqrt(weight)), np.sqrt(weight))
 
-    def roughly_complete(self) -> "Sums":
+    def roughly_complete(self) -> "RegressionSums":
         """As if each target's gaps held values like its others: good enough for a start."""
         if self.exact:
             return self
         cross = self.cross * divide(self.rows, self.counts)
         energy = self.energy * self.rows / self.counts[self.counts > 0].mean()
-        return Sums(self.gram, cross, energy, self.rows, self.rows * (self.counts > 0))
+        return RegressionSums(self.gram, cross, energy, self.rows, self.rows * (self.counts > 0))
 
-    def moved(self, inputs: Array, constant: Array) -> "Sums":
+    def moved(self, inputs: Array, constant: Array) -> "RegressionSums":
         """Sums about zero, without `lost`, as they are about these `inputs`."""
         assert self.origin is not None
         move = np.diag(np.append(~constant, True) * 1.0)
@@ -128,7 +128,7 @@ class Sums:
         return totals[-1], divide(totals[:-1], totals[-1]), divide(self.cross[-1], totals[-1])
 
     @cached_property
-    def centred(self) -> "Sums":
+    def centred(self) -> "RegressionSums":
         """Of X and Y about their means: what is left once an intercept has been fitted."""
         if self.origin is None:
             return self
@@ -141,9 +141,9 @@ class Sums:
         lost = None if self.lost is None else (gram - _about_mean(self.gram - self.lost)) * both
         cross = (self.cross[:-1] - inputs * self.cross[-1]) * live[:, None]
         energy = max(self.energy - float(weights @ targets**2), 0.0)
-        return Sums(gram * both, cross, energy, self.rows, self.counts, lost)
+        return RegressionSums(gram * both, cross, energy, self.rows, self.counts, lost)
 
-    def with_offset(self, factors: Factors) -> Factors:
+    def with_offset(self, factors: RegressionFactors) -> RegressionFactors:
         """With the intercept that leaves each target no error on average, if there is to be one."""
         if self.origin is None:
             return factors
@@ -151,11 +151,11 @@ class Sums:
         explained = np.einsum("kj,kj->j", factors.w.T @ inputs, factors.d)
         return replace(factors, offset=self.origin.targets + targets - explained)
 
-    def sizes(self, factors: Factors) -> Array:
+    def sizes(self, factors: RegressionFactors) -> Array:
         """The length of each column of X W."""
         return np.asarray(np.sqrt(np.einsum("ik,ik->k", factors.w, self.gram @ factors.w)))
 
-    def fitted_cross(self, factors: Factors) -> Array:
+    def fitted_cross(self, factors: RegressionFactors) -> Array:
         """X' (X W D), over the cells that are not gaps."""
         w, d = factors.w, factors.d
         fitted: Array = self.gram @ w @ d
@@ -163,10 +163,10 @@ class Sums:
             fitted[:, self.gappy] -= np.einsum("jab,bj->aj", self.lost, w @ d[:, self.gappy])
         return fitted
 
-    def by_sign(self) -> tuple["Sums", "Sums"]:
+    def by_sign(self) -> tuple["RegressionSums", "RegressionSums"]:
         """With the positive entries of each Gram matrix; and with the negative ones, negated."""
 
-        def part(sign: int) -> Sums:
+        def part(sign: int) -> RegressionSums:
             gram = np.maximum(sign * self.gram, 0)
             if self.lost is None:
                 return replace(self, gram=gram)
@@ -175,11 +175,11 @@ class Sums:
 
         return part(1), part(-1)
 
-    def squared_error(self, factors: Factors) -> float:
+    def squared_error(self, factors: RegressionFactors) -> float:
         w, d = factors.w, factors.d
         if self.origin is not None and factors.offset is not None:
             w, d = block_diag(w, 1.0), np.vstack([d, factors.offset - self.origin.targets])
-        seen = Factors(w, d * (self.counts > 0))
+        seen = RegressionFactors(w, d * (self.counts > 0))
         change = np.vdot(seen.w @ seen.d, self.fitted_cross(seen) - 2 * self.cross)
         return max(self.energy + float(change), 0.0)
 

@@ -34,7 +34,7 @@ def solve(
     summary: Array,
     sizes: tuple[int, ...],
     divergence: Divergence,
-    problem: weighted.Problem,
+    problem: weighted.WeightedProblem,
     even_rows: bool,
 ) -> Fit:
     """With `even_rows`, every row is fitted at the size of a typical one."""
@@ -42,8 +42,8 @@ def solve(
     if even_rows and (real := (own > 0) & (summary[:, COMPARISONS] > 0)).any():
         typical = float(np.median(own[real]))
         units[real] = own[real] / typical
-    layout = weighted.Layout(sizes, listed=True)
-    targets = data.through(partial(_targets_only, typical=typical))
+    layout = weighted.CellLayout(sizes, listed=True)
+    targets = data.with_step(partial(_targets_only, typical=typical))
     tensor = weighted.Tensor.of(targets, layout, divergence, clip=True)
     found = weighted.solve(tensor, problem)
     w, *others = found.factors(fill=found.centre)

@@ -7,7 +7,7 @@ c = (M / rank)^(1 / order), where M = sum b / sum a. Up to a constant, a cell's 
 (a y - b) phi'(y) - a phi(y).
 
 The data is a `Blocks` of the tensor unfolded along its first mode, with the other modes flattened
-in C order. A `Layout` gives the sizes of those modes, and says how a block is to be read:
+in C order. A `CellLayout` gives the sizes of those modes, and says how a block is to be read:
 
 - ``listed=True``: CSR rows of b, with a as a CSR companion of the same pattern, or else 1. Only
   stored cells exist, stored zeros too. Nothing of the flattened width is allocated.
@@ -24,18 +24,24 @@ but the first, whose factor stays with the blocks until `factors` collects it.
 """
 
 from dfactor.solvers.nmf.weighted.cells import predict
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.penalty import Penalty
-from dfactor.solvers.nmf.weighted.solving import Guess, Problem, Solution, require_room, solve
+from dfactor.solvers.nmf.weighted.solving import (
+    Guess,
+    WeightedProblem,
+    WeightedResult,
+    require_room,
+    solve,
+)
 from dfactor.solvers.nmf.weighted.tensor import Tensor
 
 __all__ = [
+    "CellLayout",
     "Guess",
-    "Layout",
     "Penalty",
-    "Problem",
-    "Solution",
     "Tensor",
+    "WeightedProblem",
+    "WeightedResult",
     "predict",
     "require_room",
     "solve",

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from dfactor.engine import Block, State
+from dfactor.engine import Block, RowState
 from dfactor.engine.partition import merge
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.sampling import uniform
 from dfactor.solvers.loop import pushed
 from dfactor.solvers.nmf.weighted.cells import Cells
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.penalty import Penalty, Size, Terms
 from dfactor.solvers.nmf.weighted.rules import (
     MOST_SHRINKAGE,
     LeastSquares,
     Multiplicative,
     Newton,
-    Rule,
+    UpdateRule,
     first_losses,
     row_losses,
     warmed,
@@ -39,9 +39,9 @@ _WARM_UP = 8
 class Setting:
     """What every pass of one descent is told."""
 
-    layout: Layout
+    layout: CellLayout
     divergence: Divergence
-    rule: Rule
+    rule: UpdateRule
     rank: int
     scale: float
     """Of the entries of the start."""
@@ -73,7 +73,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Held:
+class FirstFactors:
     """A block's rows of the first factor."""
 
     present: Array
@@ -85,9 +85,9 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Point:
-    state: State
-    """The first factor is `Held.scored`."""
+class CPPoint:
+    state: RowState
+    """The first factor is `FirstFactors.scored`."""
     others: tuple[Array, ...]
     sizes: tuple[Size, ...]
     misfit: float
@@ -103,7 +103,7 @@ def descend(
     *,
     accelerate: bool,
     start: tuple[Array, ...] | None = None,
-) -> Iterator[tuple[Point, float]]:
+) -> Iterator[tuple[CPPoint, float]]:
     """The point and its loss after each iteration. Momentum restarts where the loss would rise.
 
     An accelerated multiplicative rule also takes the whole ratio, for as long as that descends.
@@ -147,13 +147,15 @@ def descend(
             setting, last, repeating = careful, np.inf, True
             continue
         if not repeating:
-            yield Point(after, tuple(others), measured, misfit, change), loss
+            yield CPPoint(after, tuple(others), measured, misfit, change), loss
         undo = None if setting is careful else (state, now, before, first, streak)
         repeating = False
         state, last, streak, first, change = after, loss, streak + 1, updated, max(moves)
         for mode, mask in enumerate(masks, 1):
             if mode > 1:
-                sums = data.consult("mode", _mode_sums, state, setting, tuple(others), mode)
+                sums = data.reduce_with_state(
+                    "mode", _mode_sums, state, setting, tuple(others), mode
+                )
             terms = penalty.terms(sizes(first, others), mode).borne(shares)
             losses = partial(_trial_pass, tensor, state, setting, others, mode)
             others[mode - 1] = setting.rule.step(others[mode - 1], sums, terms, losses) * mask
@@ -163,12 +165,12 @@ def descend(
 
 def _update_first(
     block: Block,
-    held: Held | None,
+    held: FirstFactors | None,
     setting: Setting,
     others: tuple[Array, ...],
     terms: Terms,
     momentum: float,
-) -> tuple[Held, Any]:
+) -> tuple[FirstFactors, Any]:
     shares = setting.layout.penalty_shares if block.transposed else None
     shares = None if shares is None else shares[block.index]
 
@@ -188,12 +190,17 @@ def _update_first(
     moves = [float(np.abs(updated - held.updated).max(initial=0))]
     borne = None if shares is None else shares[held.present]
     measured = Size.of(scored[held.present], borne), Size.of(updated[held.present], borne)
-    return Held(held.present, scored, updated, held.updated), (misfit, *measured, moves, sums)
+    return FirstFactors(held.present, scored, updated, held.updated), (
+        misfit,
+        *measured,
+        moves,
+        sums,
+    )
 
 
 def _begin(
     block: Block, setting: Setting, others: tuple[Array, ...], terms: Callable[[slice], Terms]
-) -> Held:
+) -> FirstFactors:
     present = np.ones(block.x.shape[0], bool)
     for rows, cells in setting.layout.tiles(block):
         present[rows] = cells.has_cells
@@ -205,11 +212,11 @@ def _begin(
     for rows, cells in setting.tiles(block) if setting.fits_first else ():
         start[rows] = warmed(setting.rule, cells, (start[rows], *others), terms(rows), _WARM_UP)
     start *= present[:, None]
-    return Held(present, start, start, start)
+    return FirstFactors(present, start, start, start)
 
 
 def _mode_sums(
-    block: Block, held: Held, setting: Setting, others: tuple[Array, ...], mode: int
+    block: Block, held: FirstFactors, setting: Setting, others: tuple[Array, ...], mode: int
 ) -> Any:
     sums = None
     for rows, cells in setting.tiles(block):
@@ -218,14 +225,14 @@ def _mode_sums(
 
 
 def _trial_pass(
-    tensor: Tensor, state: State, setting: Setting, others: list[Array], mode: int, trial: Array
+    tensor: Tensor, state: RowState, setting: Setting, others: list[Array], mode: int, trial: Array
 ) -> Array:
     tried = (*others[: mode - 1], trial, *others[mode:])
-    return tensor.data.consult("backtrack", _mode_losses, state, setting, tried, mode)
+    return tensor.data.reduce_with_state("backtrack", _mode_losses, state, setting, tried, mode)
 
 
 def _mode_losses(
-    block: Block, held: Held, setting: Setting, others: tuple[Array, ...], mode: int
+    block: Block, held: FirstFactors, setting: Setting, others: tuple[Array, ...], mode: int
 ) -> Array:
     losses = np.zeros(len(others[mode - 1]))
     for rows, cells in setting.tiles(block):

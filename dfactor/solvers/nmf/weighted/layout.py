@@ -21,7 +21,7 @@ _HOLED_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class CellLayout:
     """How to read a block as cells. The package's docstring has the two forms."""
 
     sizes: tuple[int, ...]

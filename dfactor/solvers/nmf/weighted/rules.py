@@ -17,7 +17,7 @@ from dfactor.ops.divergence import KULLBACK_LEIBLER, Divergence
 from dfactor.solvers.nmf.weighted.cells import Cells, Factors
 from dfactor.solvers.nmf.weighted.penalty import Terms
 
-Sums: TypeAlias = tuple[Array, Array, Array]
+RuleSums: TypeAlias = tuple[Array, Array, Array]
 """Two arrays with a row for each row of the factor, and the loss of each row."""
 Losses: TypeAlias = Callable[[Array], Array]
 """The loss of each row of a trial factor."""
@@ -34,12 +34,12 @@ _ROUNDING = 1e-12
 class LeastSquares:
     """G = sum a h h' and z = sum b h, then coordinate sweeps. The loss lacks sum a t^2 / 2."""
 
-    def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
+    def sums(self, cells: Cells, factors: Factors, mode: int) -> RuleSums:
         gram = cells.total(cells.a, factors, mode, grams.pairs)
         cross = cells.total(cells.b, factors, mode)
         return gram, cross, np.zeros(0) if mode else grams.quadratic(gram, cross, factors[0])
 
-    def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
+    def step(self, factor: Array, sums: RuleSums, terms: Terms, losses: Losses) -> Array:
         return grams.sweep_each(*terms.added(*sums[:2]), factor, _SWEEPS)
 
 
@@ -54,13 +54,13 @@ class Newton:
     divergence: Divergence
     floor: float
 
-    def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
+    def sums(self, cells: Cells, factors: Factors, mode: int) -> RuleSums:
         y = cells.predictions(factors)
         down, up, loss = split_gradient(self.divergence, cells, factors, mode, True, y)
         convexity = cells.a * self.divergence.convexity(cells.t, y)
         return cells.total(convexity, factors, mode, grams.pairs), up - down, loss
 
-    def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
+    def step(self, factor: Array, sums: RuleSums, terms: Terms, losses: Losses) -> Array:
         hessian, gradient, loss = sums
         gram, rhs = terms.added(hessian, grams.times_each(hessian, factor) - gradient)
         goal = grams.pivot_each(gram, rhs, factor)
@@ -80,11 +80,11 @@ class Multiplicative:
     floor: Array | float
     exponent: float
 
-    def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
+    def sums(self, cells: Cells, factors: Factors, mode: int) -> RuleSums:
         with_loss = mode == 0 or self.divergence.ceiling < np.inf
         return split_gradient(self.divergence, cells, factors, mode, with_loss)
 
-    def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
+    def step(self, factor: Array, sums: RuleSums, terms: Terms, losses: Losses) -> Array:
         down, up = _with_penalty(factor, sums, terms)
         ratio = divide(down, up)
 
@@ -103,10 +103,10 @@ class ProjectedGradient:
     divergence: Divergence
     floor: float
 
-    def sums(self, cells: Cells, factors: Factors, mode: int) -> Sums:
+    def sums(self, cells: Cells, factors: Factors, mode: int) -> RuleSums:
         return split_gradient(self.divergence, cells, factors, mode, with_loss=True)
 
-    def step(self, factor: Array, sums: Sums, terms: Terms, losses: Losses) -> Array:
+    def step(self, factor: Array, sums: RuleSums, terms: Terms, losses: Losses) -> Array:
         down, up = _with_penalty(factor, sums, terms)
         # The loss is steepest along about the row itself, and `up` gives its curvature there.
         first = 8 * divide((factor**2).sum(axis=1), (factor * up).sum(axis=1))[:, None]
@@ -117,10 +117,10 @@ class ProjectedGradient:
         return backtrack(factor, trial, up - down, sums[2], terms, losses)
 
 
-Rule: TypeAlias = LeastSquares | Newton | Multiplicative | ProjectedGradient
+UpdateRule: TypeAlias = LeastSquares | Newton | Multiplicative | ProjectedGradient
 
 
-def warmed(rule: Rule, cells: Cells, factors: Factors, terms: Terms, steps: int) -> Array:
+def warmed(rule: UpdateRule, cells: Cells, factors: Factors, terms: Terms, steps: int) -> Array:
     """The first factor after so many steps of its own. Least squares needs its sums only once."""
     w, *others = factors
     if isinstance(rule, LeastSquares):
@@ -143,7 +143,7 @@ def split_gradient(
     mode: int,
     with_loss: bool,
     y: Array | None = None,
-) -> Sums:
+) -> RuleSums:
     """sum phi'' b+ h and sum phi'' (a y + b-) h"""
     y = cells.predictions(factors) if y is None else y
     if divergence == KULLBACK_LEIBLER:
@@ -202,6 +202,6 @@ def shortfall(loss: Array, before: Array, gradient: Array, step: Array) -> Array
         return np.asarray(loss - enough)
 
 
-def _with_penalty(factor: Array, sums: Sums, terms: Terms) -> tuple[Array, Array]:
+def _with_penalty(factor: Array, sums: RuleSums, terms: Terms) -> tuple[Array, Array]:
     up = sums[1] + terms.shares * (factor @ terms.quadratic + np.maximum(terms.linear, 0))
     return sums[0] + terms.shares * np.maximum(-terms.linear, 0), up

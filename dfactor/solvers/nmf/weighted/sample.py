@@ -9,7 +9,7 @@ import numpy as np
 from dfactor.engine import Block, Blocks, Run
 from dfactor.ops.arrays import Array, as_rows, divide, join, scale_rows
 from dfactor.ops.sampling import uniform
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.tensor import Tensor
 
 _CELLS, _SMALL_CELLS = 2**18, 2**21
@@ -50,8 +50,10 @@ def _drawn(tensor: Tensor, share: float, seed: int, run: Run) -> Tensor | None:
     return Tensor.of(rows_in_memory, layout, tensor.divergence, clip=layout.clip is not None)
 
 
-def _draw(block: Block, layout: Layout, share: float, heavy: float, beta: float, seed: int) -> Any:
-    """The loss has degree beta, so shrinking a row that is drawn more often restores its say."""
+def _draw(
+    block: Block, layout: CellLayout, share: float, heavy: float, beta: float, seed: int
+) -> Any:
+    """The loss has degree beta, so shrinking a row that is drawn more often restores its weight."""
     excess = np.ones(block.x.shape[0])
     for rows, cells in layout.tiles(block) if heavy < np.inf else ():
         weights = cells.margin(cells.a, 0) if cells.zeros is None else cells.zeros.sum()
@@ -68,5 +70,5 @@ def _renumbered(block: Block, index: Array) -> Block:
     return replace(block, kept=index[block.index])
 
 
-def _holds_values(block: Block, layout: Layout) -> int:
+def _holds_values(block: Block, layout: CellLayout) -> int:
     return sum(bool(cells.b.sum() > 0) for _, cells in layout.tiles(block))

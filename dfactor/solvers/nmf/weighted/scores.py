@@ -9,7 +9,7 @@ from dfactor.ops import grams
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.solvers.nmf.weighted.cells import Cells
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.penalty import Terms
 from dfactor.solvers.nmf.weighted.rules import (
     MOST_SHRINKAGE,
@@ -34,7 +34,7 @@ _TOL = {4: 1e-4, 8: 1e-7}
 
 @dataclass(frozen=True, eq=False)
 class RowProblem:
-    layout: Layout
+    layout: CellLayout
     divergence: Divergence
     others: tuple[Array, ...]
     """The factors after the first. Cells where one is NaN are ignored."""

@@ -16,15 +16,15 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED, Divergence
 from dfactor.ops.grams import packed_size
 from dfactor.solvers.loop import Stop, iterate
-from dfactor.solvers.nmf.weighted.descent import Held, Point, Setting, descend
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.descent import CPPoint, FirstFactors, Setting, descend
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.penalty import Penalty, Terms
 from dfactor.solvers.nmf.weighted.rules import (
     LeastSquares,
     Multiplicative,
     Newton,
     ProjectedGradient,
-    Rule,
+    UpdateRule,
 )
 from dfactor.solvers.nmf.weighted.sample import at_hand, sampled
 from dfactor.solvers.nmf.weighted.tensor import Tensor
@@ -57,7 +57,7 @@ class Guess:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class WeightedProblem:
     components: int
     solver: Literal["auto", "als", "mu", "pg"] = "auto"
     """The default adds momentum to "als" under the squared loss, and to "mu" under any other."""
@@ -83,9 +83,9 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class WeightedResult:
     tensor: Tensor
-    point: Point
+    point: CPPoint
     penalty: Penalty
     losses: list[float]
     """With the penalties, after each iteration."""
@@ -113,12 +113,12 @@ class Solution:
 
     def factors(self, fill: float = np.nan) -> list[Array]:
         """Every factor. Collecting the first is a pass, so the run must still be open."""
-        parts = self.tensor.data.consult("factor", _first_factor, self.point.state, fill)
+        parts = self.tensor.data.reduce_with_state("factor", _first_factor, self.point.state, fill)
         parts.sort(key=lambda part: part[0])
         return [np.concatenate([rows for _, rows in parts]), *self.others(fill)]
 
 
-def solve(tensor: Tensor, problem: Problem) -> Solution:
+def solve(tensor: Tensor, problem: WeightedProblem) -> WeightedResult:
     if problem.solver == "als" and tensor.divergence != SQUARED:
         raise ValueError("Least squares can minimise only loss='frobenius'. Use solver='auto'")
     with one_blas_thread(), Run(tensor.data.run.method) as run:
@@ -149,25 +149,25 @@ def solve(tensor: Tensor, problem: Problem) -> Solution:
 
 
 def require_room(
-    data: Blocks, layout: Layout, divergence: Divergence, rank: int, solver: str
+    data: Blocks, layout: CellLayout, divergence: Divergence, rank: int, solver: str
 ) -> None:
     size = _size_of_sums(layout, divergence, rank, solver)
     data.require(size, "the sums for one factor", "Ask for fewer components")
     data.require_state(3 * 8 * rank)
 
 
-def _descend(tensor: Tensor, problem: Problem, ridge: float) -> Solution:
+def _descend(tensor: Tensor, problem: WeightedProblem, ridge: float) -> WeightedResult:
     penalty, accelerate = _in_units(tensor, problem, ridge), problem.solver == "auto"
     setting = _setting(tensor, problem, penalty)
     scale = tensor.weight * tensor.mean**2 * tensor.divergence.curvature(tensor.mean)
     stop = Stop(problem.tol, problem.max_iter, 1e-13 * scale, problem.patience if accelerate else 1)
     steps = descend(tensor, setting, penalty, accelerate=accelerate, start=problem.start)
     found = iterate(_while_moving(steps, problem.change_tol), stop, tensor.data.report)
-    return Solution(tensor, found.model, penalty, found.losses, found.converged)
+    return WeightedResult(tensor, found.model, penalty, found.losses, found.converged)
 
 
 def _start(
-    tensor: Tensor, problem: Problem, guess: Guess | None, ridge: float, is_sample: bool
+    tensor: Tensor, problem: WeightedProblem, guess: Guess | None, ridge: float, is_sample: bool
 ) -> Start:
     """Least squares leaves a poor start in far fewer iterations than the other rules."""
     divergence, start = tensor.divergence, guess.others if guess else None
@@ -200,7 +200,7 @@ def _lifted(others: tuple[Array, ...]) -> tuple[Array, ...]:
     return tuple(own + _LIFT * own.mean() for own in others)
 
 
-def _others(found: Solution) -> tuple[Array, ...]:
+def _others(found: WeightedResult) -> tuple[Array, ...]:
     return tuple(found.others(fill=found.centre))
 
 
@@ -216,7 +216,7 @@ def _flattening_ridge(tensor: Tensor, rank: int) -> float:
     return float(2 * spread * _noise_edge(tensor) * unit)
 
 
-def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float, Guess]:
+def _tuned(tensor: Tensor, problem: WeightedProblem, guess: Guess | None) -> tuple[float, Guess]:
     """Lower the ridge from where it flattens noise, until it is past the best. Also the best fit.
 
     No trial starts cold, or its luck would count for more than its ridge: each starts from a
@@ -237,7 +237,9 @@ def _tuned(tensor: Tensor, problem: Problem, guess: Guess | None) -> tuple[float
         setting = replace(_setting(tensor, own, penalty), holdout=problem.seed)
         steps = descend(tensor, setting, penalty, accelerate=True, start=start)
         point = iterate(steps, stop).model
-        score = tensor.data.consult("score", _held_out_error, point.state, setting, point.others)
+        score = tensor.data.reduce_with_state(
+            "score", _held_out_error, point.state, setting, point.others
+        )
         tensor.data.report(score, "held-out error")
         others = tuple(
             np.where(at[:, None], f, centre)
@@ -263,10 +265,10 @@ def _is_past_the_best(scores: list[float]) -> bool:
     return clearly_worse or (since >= _PATIENCE and max(scores) > 1.001 * min(scores))
 
 
-def _setting(tensor: Tensor, problem: Problem, penalty: Penalty) -> Setting:
+def _setting(tensor: Tensor, problem: WeightedProblem, penalty: Penalty) -> Setting:
     divergence, rank, layout = tensor.divergence, problem.components, tensor.layout
     centre = tensor.centre(rank)
-    rule: Rule
+    rule: UpdateRule
     if problem.solver == "pg":
         rule = ProjectedGradient(divergence, FLOOR * centre)
     elif problem.solver == "auto" and divergence.ceiling < np.inf:
@@ -291,12 +293,12 @@ def _depth(divergence: Divergence, rank: int, solver: str) -> int:
     return rank + (packed_size(rank) if by_grams else rank)
 
 
-def _size_of_sums(layout: Layout, divergence: Divergence, rank: int, solver: str) -> int:
+def _size_of_sums(layout: CellLayout, divergence: Divergence, rank: int, solver: str) -> int:
     sizes = layout.sizes
     return 8 * _depth(divergence, rank, solver) * (max(sizes) if layout.listed else prod(sizes))
 
 
-def _in_units(tensor: Tensor, problem: Problem, ridge: float) -> Penalty:
+def _in_units(tensor: Tensor, problem: WeightedProblem, ridge: float) -> Penalty:
     """The penalties as if the loss were the squared one that has its curvature at the mean.
 
     An L1 penalty is in units of the length of a typical slice of its mode.
@@ -312,15 +314,17 @@ def _in_units(tensor: Tensor, problem: Problem, ridge: float) -> Penalty:
 
 
 def _while_moving(
-    steps: Iterator[tuple[Point, float]], change_tol: float
-) -> Iterator[tuple[Point, float]]:
+    steps: Iterator[tuple[CPPoint, float]], change_tol: float
+) -> Iterator[tuple[CPPoint, float]]:
     for point, loss in steps:
         yield point, loss
         if point.change < change_tol:
             return
 
 
-def _held_out_error(block: Block, held: Held, setting: Setting, others: tuple[Array, ...]) -> float:
+def _held_out_error(
+    block: Block, held: FirstFactors, setting: Setting, others: tuple[Array, ...]
+) -> float:
     total, index = 0.0, block.index
     for rows, cells in setting.layout.tiles(block):
         y = cells.predictions((held.scored[rows], *others))
@@ -329,5 +333,5 @@ def _held_out_error(block: Block, held: Held, setting: Setting, others: tuple[Ar
     return total
 
 
-def _first_factor(block: Block, held: Held, fill: float) -> list[tuple[int, Array]]:
+def _first_factor(block: Block, held: FirstFactors, fill: float) -> list[tuple[int, Array]]:
     return [(block.start, np.where(held.present[:, None], held.scored, fill))]

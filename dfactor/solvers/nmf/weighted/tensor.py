@@ -10,14 +10,14 @@ from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.solvers.nmf.weighted.cells import Cells
-from dfactor.solvers.nmf.weighted.layout import Layout
+from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.screening import are_few
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
     data: Blocks
-    layout: Layout
+    layout: CellLayout
     divergence: Divergence
     rows: int
     """Those that have a cell."""
@@ -40,7 +40,7 @@ class Tensor:
 
     @classmethod
     def of(
-        cls, data: Blocks, layout: Layout, divergence: Divergence, *, clip: bool = False
+        cls, data: Blocks, layout: CellLayout, divergence: Divergence, *, clip: bool = False
     ) -> "Tensor":
         layout = replace(within_memory(layout, data), clip=(divergence, 0.0) if clip else None)
         sums, fewest, *margins = data.reduce("survey", _survey, layout, divergence)
@@ -82,7 +82,7 @@ class Tensor:
         return float((self.mean / rank) ** (1 / len(self.shape)))
 
 
-def within_memory(layout: Layout, data: Blocks) -> Layout:
+def within_memory(layout: CellLayout, data: Blocks) -> CellLayout:
     while layout.room > 2**12 and not data.fits(64 * layout.room):
         layout = replace(layout, room=layout.room // 2)
     return layout
@@ -105,7 +105,7 @@ def check(block: Block, rows: slice, cells: Cells, divergence: Divergence | None
         refuse(divergence.outside(cells.t) & (a > 0), divergence.domain + ", not {}", cells.t)
 
 
-def _survey(block: Block, layout: Layout, divergence: Divergence) -> tuple[Any, ...]:
+def _survey(block: Block, layout: CellLayout, divergence: Divergence) -> tuple[Any, ...]:
     """The totals; the fewest cells of any row; and each other index's cells and sum of |b|."""
     sums, margins = np.zeros(6), [np.zeros((2, size)) for size in layout.sizes]
     fewest = np.inf

@@ -14,7 +14,7 @@ from sklearn.base import clone
 import dfactor
 from benchmarks import inputs
 from benchmarks.case import Section
-from benchmarks.cases import doors, forecasting, uncoupled
+from benchmarks.cases import forecasting, interfaces, uncoupled
 from benchmarks.cases.files import library
 from benchmarks.methods import KL
 from benchmarks.places import CLUSTER, shell
@@ -23,7 +23,7 @@ CELLS, GENES = inputs.about(60_000, 1000), inputs.about(2500)
 TENSOR = inputs.about(6000), inputs.about(120), inputs.about(50)
 ROWS, USERS, PLACES = inputs.about(80_000), inputs.about(10_000), inputs.about(400)
 TABLES = ("index", "comparisons", "values")
-DOORS = {
+INTERFACES = {
     "in memory": lambda data: data.whole,
     "lazy": lambda data: data.form.open(data.path),
     "a path": lambda data: data.path,
@@ -43,7 +43,7 @@ class Form:
 
 
 def written(name, write):
-    return lambda: str(inputs.made_once(f"doors-{name}", write))
+    return lambda: str(inputs.made_once(f"interfaces-{name}", write))
 
 
 def cells():
@@ -88,7 +88,7 @@ H5AD = Form(
 )
 CUBE = Form(
     " x ".join(f"{size:,}" for size in TENSOR),
-    lambda: doors.stored("tensor", inputs.tensor(TENSOR, 12), ("t", "y", "x")),
+    lambda: interfaces.stored("tensor", inputs.tensor(TENSOR, 12), ("t", "y", "x")),
     read_array,
 )
 JOINT = Form(f"two tables of {ROWS:,} rows", written("tables.zarr", write_tables), read_dataset)
@@ -112,7 +112,7 @@ def load(form, model):
     path = form.store()
     data = SimpleNamespace(form=form, path=path, whole=form.read(path), model=model)
     data.options = form.options
-    return doors.with_model(data, fit(data, data.whole))
+    return interfaces.with_model(data, fit(data, data.whole))
 
 
 def transform(data, x):
@@ -128,14 +128,14 @@ def predict_by_command(data):
 
 
 OPERATIONS = {
-    "fit": (fit, doors.fit_by_command),
-    "transform": (transform, doors.transform_by_command),
+    "fit": (fit, interfaces.fit_by_command),
+    "transform": (transform, interfaces.transform_by_command),
     "predict": (predict, predict_by_command),
 }
 CASES = [
-    doors.through_doors(
+    interfaces.through_interfaces(
         *(f"form-{name}-{operation}", f"{title}, {form.title}: {operation}"),
-        *(partial(load, form, model), DOORS, lambda data: data.form.read(data.path)),
+        *(partial(load, form, model), INTERFACES, lambda data: data.form.read(data.path)),
         *OPERATIONS[operation],
     )
     for name, title, form, model, *others in [

@@ -16,7 +16,7 @@ from benchmarks.targets import beside_memory
 
 ROWS, COLUMNS, RANK = inputs.about(150_000), inputs.about(400), 12
 READING = "floor: reading"
-DOORS = {
+INTERFACES = {
     "NumPy": lambda data: data.x,
     "pandas": lambda data: data.frame,
     "Dask": lambda data: da.from_zarr(f"{data.path}/v"),
@@ -32,7 +32,7 @@ def stored(name, values, dims, coords=None):
         array = xr.DataArray(values, coords, dims, name="v")
         array.chunk(t=min(10_000, len(values) // 8)).to_zarr(path, mode="w")
 
-    return str(inputs.made_once(f"doors-{name}-{len(values)}.zarr", write))
+    return str(inputs.made_once(f"interfaces-{name}-{len(values)}.zarr", write))
 
 
 def with_model(data, model):
@@ -60,13 +60,14 @@ def load(method):
     return with_model(data, method.fit(method.ours, data))
 
 
-def through_doors(name, title, load, doors, read, work, in_shell):
-    """The first of `doors` is to data in memory."""
+def through_interfaces(name, title, load, interfaces, read, work, in_shell):
+    """The first of `interfaces` is to data in memory."""
     contestants = {
-        door: lambda data, enter=enter: work(data, enter(data)) for door, enter in doors.items()
+        interface: lambda data, enter=enter: work(data, enter(data))
+        for interface, enter in interfaces.items()
     }
     contestants |= {SHELL: in_shell, READING: read}
-    memory, *others = (door for door in doors if door != CLUSTER)
+    memory, *others = (interface for interface in interfaces if interface != CLUSTER)
     targets = beside_memory(memory, READING, *others)
     return Case(name, title, load, contestants, targets=targets, settings={CLUSTER: on_cluster})
 
@@ -85,14 +86,14 @@ def read(data):
 
 def cases(method):
     title = f"{method.title}, {ROWS // method.cost:,} rows"
-    yield through_doors(
-        *(f"door-{method.name}-fit", f"{title}: fit", partial(load, method), DOORS, read),
+    yield through_interfaces(
+        *(f"interface-{method.name}-fit", f"{title}: fit", partial(load, method), INTERFACES, read),
         lambda data, x: method.fit(method.ours, data, x),
         fit_by_command,
     )
-    yield through_doors(
-        f"door-{method.name}-apply",
-        *(f"{title}: {method.applies}", partial(load, method), DOORS, read),
+    yield through_interfaces(
+        f"interface-{method.name}-apply",
+        *(f"{title}: {method.applies}", partial(load, method), INTERFACES, read),
         lambda data, x: np.asarray(getattr(data.model, method.applies)(x)),
         transform_by_command,
     )
