@@ -1,6 +1,7 @@
 """What a pass hands to its kernel."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,18 +22,20 @@ class CellError(ValueError):
 
 @dataclass(frozen=True)
 class Block:
-    """The same run of rows from each of the input arrays."""
+    """The same run of rows from the data, and from each auxiliary array."""
 
     start: int
-    arrays: tuple[Rows, ...]
+    x: Rows
+    aux: Mapping[str, Rows] = field(default_factory=dict)
+    """By name: such as weights, targets or classes."""
     transposed: bool = False
     """Whether these rows are the user's features."""
     kept: Array | None = None
     """The global numbers of the rows, once some have been left out."""
 
     @property
-    def x(self) -> Rows:
-        return self.arrays[0]
+    def arrays(self) -> tuple[Rows, ...]:
+        return self.x, *self.aux.values()
 
     @property
     def index(self) -> Array:
@@ -46,12 +49,13 @@ class Block:
         return sum(nbytes(array) for array in self.arrays)
 
     def with_x(self, x: Rows) -> "Block":
-        return replace(self, arrays=(x, *self.arrays[1:]))
+        return replace(self, x=x)
 
     def select(self, mask: Array) -> "Block":
         if mask.all():
             return self
-        return replace(self, arrays=tuple(a[mask] for a in self.arrays), kept=self.index[mask])
+        aux = {name: rows[mask] for name, rows in self.aux.items()}
+        return replace(self, x=self.x[mask], aux=aux, kept=self.index[mask])
 
     def error(self, cause: str, i: int, j: int) -> CellError:
         """An error about ``x[i, j]``, in the user's coordinates."""

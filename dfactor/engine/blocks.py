@@ -1,6 +1,6 @@
 """The verbs that solvers use: reduce, update, collect, take and map."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -30,26 +30,29 @@ _STATES = 3
 class Blocks:
     """Row-aligned arrays, cut into blocks that passes run over.
 
-    The first array is 2-D, dense or sparse, in memory or a Dask array; kernels get it as floats.
-    The others ride along unchanged. A kernel is a pure function of a `Block` and a small model.
+    `x` is 2-D, dense or sparse, in memory or a Dask array; kernels get it as floats, and the
+    auxiliary arrays unchanged. A kernel is a pure function of a `Block` and a small model.
     """
 
     def __init__(
         self,
         run: Run,
-        *arrays: Any,
+        x: Any,
+        aux: Mapping[str, Any] | None = None,
+        *,
         prepare: Sequence[Step] = (),
         width: int | None = None,
         transposed: bool = False,
     ) -> None:
         """`prepare` is applied to each block as it is read, and leaves it `width` columns."""
         self.run = run
-        self.shape: tuple[int, int] = (arrays[0].shape[0], width or arrays[0].shape[1])
-        self.dtype = float_type(arrays[0].dtype)
-        self.sparse = holds_sparse(arrays[0])
-        self.row_bytes = row_bytes(arrays[0]) * self.shape[1] / arrays[0].shape[1]
+        self.shape: tuple[int, int] = (x.shape[0], width or x.shape[1])
+        self.dtype = float_type(x.dtype)
+        self.sparse = holds_sparse(x)
+        self.row_bytes = row_bytes(x) * self.shape[1] / x.shape[1]
         self.transposed = transposed
-        self._source = BlockSource(arrays, prepare, transposed)
+        self.aux_names = tuple(aux or ())
+        self._source = BlockSource(x, aux or {}, prepare, transposed)
         self._passes = Passes(run, self._source)
         self._steps: tuple[Step, ...] = ()
         run.cleanup.callback(self._source.close)
@@ -119,7 +122,7 @@ class Blocks:
         source = self._source
         prepare = (*source.prepare, *self._steps, step)
         derived = Blocks(
-            self.run, *source.arrays, prepare=prepare, width=width, transposed=self.transposed
+            self.run, source.x, source.aux, prepare=prepare, width=width, transposed=self.transposed
         )
         derived.sparse, derived.row_bytes = False, width * self.dtype.itemsize
         derived._passes.verified = self._passes.verified
@@ -156,7 +159,7 @@ class Blocks:
         return join([rows for _, rows in sorted(found, key=lambda pair: pair[0])])
 
     def take(self, index: Array) -> Rows:
-        """One pass: the chosen rows of the first array, in the order of the data."""
+        """One pass: the chosen rows of `x`, in the order of the data."""
         return self.collect("take", _chosen, index)
 
     def map(

@@ -60,6 +60,8 @@ class Stripe:
 @dataclass(frozen=True)
 class BlockRecipe(Unique):
     start: int
+    names: tuple[str, ...]
+    """Of the auxiliary arrays."""
     parts: tuple[Any, ...]
     """For each input array: its rows, or a list of the stripes that hold them."""
     graph: Graph
@@ -75,14 +77,13 @@ class BlockRecipe(Unique):
             inputs = {key: Task(key, fetch, self.shared[key]) for key in self.needs}
             chunks.update(zip(own, dask.core.get(self.graph | inputs, own), strict=True))
         x, *others = self.parts
-        arrays = [
-            _assemble(x, chunks, as_rows),
-            *(_assemble(y, chunks, unmasked) for y in others),
-        ]
-        return Block(self.start, tuple(arrays), transposed)
+        aux = dict(zip(self.names, (_assemble(y, chunks, unmasked) for y in others), strict=True))
+        return Block(self.start, _assemble(x, chunks, as_rows), aux, transposed)
 
 
-def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[BlockRecipe], Graph]:
+def make_recipes(
+    arrays: Sequence[Any], names: tuple[str, ...], edges: Sequence[int]
+) -> tuple[list[BlockRecipe], Graph]:
     """A recipe for each block, and the graph of everything that they need."""
     graph: Graph = {}
     for array in filter(is_lazy, arrays):
@@ -90,7 +91,9 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Bloc
         graph.update(array.__dask_graph__().cull(keys))
     parts = list(zip(*(_cut(array, edges) for array in arrays), strict=True))
     if not graph:
-        return [BlockRecipe(start, own, {}) for start, own in zip(edges, parts, strict=False)], {}
+        return [
+            BlockRecipe(start, names, own, {}) for start, own in zip(edges, parts, strict=False)
+        ], {}
 
     needs = {key: dask.core.get_dependencies(graph, key) - {key} for key in graph}
     tops = [_chunk_keys(own) for own in parts]
@@ -107,7 +110,7 @@ def make_recipes(arrays: Sequence[Any], edges: Sequence[int]) -> tuple[list[Bloc
         reached = _ancestors(top, needs, stop=shared.__contains__)
         private = {key: graph[key] for key in reached if key not in shared}
         costly = not all(map(repeatable, private))
-        recipes.append(BlockRecipe(start, own, private, tuple(reached & shared), costly))
+        recipes.append(BlockRecipe(start, names, own, private, tuple(reached & shared), costly))
     return recipes, {key: graph[key] for key in _ancestors(shared, needs) if key in graph}
 
 

@@ -1,6 +1,6 @@
 """The inputs of a fit as the scheduler sees them: a few partitions, and what they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -18,19 +18,23 @@ from dfactor.engine.spill import hold
 
 
 class BlockSource:
-    def __init__(self, arrays: Sequence[Any], prepare: Sequence[Step], transposed: bool) -> None:
-        self.arrays, self.prepare, self.transposed = tuple(arrays), tuple(prepare), transposed
+    def __init__(
+        self, x: Any, aux: Mapping[str, Any], prepare: Sequence[Step], transposed: bool
+    ) -> None:
+        arrays = [x, *aux.values()]
+        self.x, self.aux, self.arrays = x, aux, tuple(arrays)
+        self.prepare, self.transposed = tuple(prepare), transposed
         # Data that is already in this process is not worth sending anywhere.
-        self.lazy = is_lazy(arrays[0])
+        self.lazy = is_lazy(x)
         self.in_memory = not any(map(is_lazy, arrays))
         backend = local_backend() if self.in_memory else active_backend()
         self.plan = make_plan(arrays, backend)
-        if backend.processes > 1 and self.lazy and cuts_chunks(arrays[0], self.plan):
+        if backend.processes > 1 and self.lazy and cuts_chunks(x, self.plan):
             # Otherwise every worker would be sent every chunk. A block then stays where it lands.
             heights = tuple(stop - start for start, stop in pairwise(self.plan.edges))
-            arrays = [arrays[0].rechunk((heights, -1), method="p2p"), *arrays[1:]]
+            arrays[0] = x.rechunk((heights, -1), method="p2p")
             self.plan = replace(self.plan, partitions=len(heights))
-        self.recipes, self.shared = make_recipes(arrays, self.plan.edges)
+        self.recipes, self.shared = make_recipes(arrays, tuple(aux), self.plan.edges)
         fewer = self.plan.threads < backend.threads
         self.backend = replace(backend, threads=self.plan.threads) if fewer else backend
         self.cached: list[Any] | None = None

@@ -113,7 +113,7 @@ class History:
         length = self.recent.shape[1]
         if length < 2 * self.timeline.grid.week:
             return self
-        data = Blocks(run, self.recent, *self.places.arrays)
+        data = Blocks(run, self.recent, self.places.by_name)
         per_day, rank = self.timeline.grid.per_day, len(self.shared.basis)
         locations.require_room(data, per_day, self.shared.pooled.shape, rank)
         placement = Placement(np.arange(length), np.arange(length), length)
@@ -137,7 +137,8 @@ class History:
         if level and unknown.any():  # A location without a record gets that of a poor one.
             known = spread[~unknown.any(axis=1)]
             spread = np.where(unknown, np.quantile(known, 0.9, axis=0) if len(known) else 1, spread)
-        data = Blocks(run, self.recent, places.carry, places.loadings, places.terms, spread)
+        aux = {"carry": places.carry, "loadings": places.loadings, "terms": places.terms}
+        data = Blocks(run, self.recent, aux | {"spread": spread})
         band = (self.histograms, level) if level else None
         found = locations.forecast(data, days, drivers, int(silent_days * days.per_day), band)
         return np.asarray(found * self.unit, np.float32)

@@ -39,13 +39,13 @@ class Places:
 
     carry: Array
     sums: Array
-    """(locations, horizon, packed): see `coefficients.collapsed`."""
+    """(locations, horizon, packed): see `factors.collapsed`."""
     loadings: Array
     """(locations, horizon, components): d, which is fixed once a location has sums."""
     terms: Array
     """(locations, horizon, features + 1): a, and a gain on d."""
     spread: Array
-    """(locations, horizon): see `intervals`."""
+    """(locations, horizon): the mean of the scaled errors."""
     mix: Array
     """(locations, components): the location as a mixture of the factors alone."""
 
@@ -64,8 +64,12 @@ class Places:
         )
 
     @property
+    def by_name(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
     def arrays(self) -> list[Array]:
-        return [getattr(self, own.name) for own in fields(self)]
+        return list(self.by_name.values())
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,7 @@ def gather(data: Blocks, placement: Placement) -> Array:
 def learn(data: Blocks, lesson: Lesson) -> tuple[Places, Array, Array]:
     """One pass: the new state, the rows left unsettled, and the histograms of the errors.
 
-    The arrays of the earlier `Places`, if there are any, ride with `data`.
+    The arrays of the earlier `Places`, if there are any, are the auxiliary ones of `data`.
     """
     pieces, histograms = data.reduce("learn", _learn, lesson, last=True)
     whole = [np.empty((data.shape[0], *own.shape[1:]), np.float32) for own in pieces[0][1]]
@@ -142,7 +146,7 @@ def forecast(
     data: Blocks, days: Days, drivers: Drivers, silent_after: int, band: tuple[Array, float] | None
 ) -> Array:
     """(locations, 1 or 3, leads, origins): the forecast, then the bounds if `band` has the
-    histograms and a level. The carry, loadings, terms and spread ride with `data`."""
+    histograms and a level. `data` has the auxiliary carry, loadings, terms and spread."""
     return np.asarray(data.collect("forecast", _forecast, days, drivers, silent_after, band))
 
 
@@ -167,8 +171,8 @@ def _weights(terms: Array, loadings: Array) -> Array:
 
 
 def _learn(block: Block, lesson: Lesson) -> tuple[list[Any], Array]:
-    if len(block.arrays) > 1:
-        places = Places(*(np.array(own) for own in block.arrays[1:]))
+    if block.aux:
+        places = Places(**{name: np.array(rows) for name, rows in block.aux.items()})
     else:
         places = Places.new(
             block.x.shape[0], lesson.days.per_day, lesson.pooled, len(lesson.scores)
@@ -227,7 +231,8 @@ def _forecast(
 ) -> Array:
     found = []
     for tile in _tiles(block, block.x.shape[1]):
-        y, carry, loadings, terms, spread = (own[tile] for own in block.arrays)
+        y, spread = block.x[tile], block.aux["spread"][tile]
+        carry, loadings, terms = (block.aux[name][tile] for name in ("carry", "loadings", "terms"))
         models = np.minimum(drivers.leads, terms.shape[1]) - 1
         signals, weights = roll(y, carry, days)[0], _weights(terms, loadings).take(models, 1)
         made = [lagged.forecasts(signals, drivers, weights, silent_after)]

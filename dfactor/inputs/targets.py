@@ -136,7 +136,7 @@ def _names(axis: Axis) -> list[Hashable]:
 
 
 def paired(inputs: Matrix, targets: Matrix, run: Run) -> tuple[Blocks, Array | None]:
-    """Blocks of (targets, inputs); or blocks of the targets' transpose, and all the inputs."""
+    """Blocks of the targets with their inputs; or of their transpose, and all the inputs."""
     n, q = inputs.shape
     if targets.wide and targets.shape[1] > q:
         blocks = targets.transposed(run)
@@ -149,7 +149,7 @@ def paired(inputs: Matrix, targets: Matrix, run: Run) -> tuple[Blocks, Array | N
     x_first = (is_lazy(x), row_bytes(x)) > (is_lazy(y), row_bytes(y))
     first, second = (x, y) if x_first else (y, x)
     arrange = partial(_arranged, x_first=x_first, steps=inputs.steps)
-    return Blocks(run, first, _sliceable(second), prepare=[arrange]), None
+    return Blocks(run, first, {"second": _sliceable(second)}, prepare=[arrange]), None
 
 
 def _sliceable(values: Any) -> Any:
@@ -164,7 +164,7 @@ def _dense(block: Block) -> Array:
 
 def _arranged(block: Block, x_first: bool, steps: Sequence[Step]) -> Block:
     x, y = map(as_rows, block.arrays if x_first else block.arrays[::-1])
-    inputs = Block(block.start, (x,))
+    inputs = Block(block.start, x)
     for step in steps:
         inputs = step(inputs)
-    return Block(block.start, (y, inputs.x))
+    return Block(block.start, y, {"inputs": inputs.x})

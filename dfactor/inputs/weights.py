@@ -37,20 +37,19 @@ class Observed:
     @property
     def wide(self) -> bool:
         """Whether passes are cheaper over the transpose."""
-        dense = self.by_cell is None or not any(map(holds_sparse, self._arrays))
+        dense = self.by_cell is None or not any(
+            map(holds_sparse, (self.matrix.values, self.by_cell))
+        )
         return self.matrix.wide and dense and not self.listed
 
-    def blocks(self, run: Run, *companions: Any) -> Blocks:
-        return self.matrix.blocks(run, *self._arrays[1:], *companions)
+    def blocks(self, run: Run, **aux: Any) -> Blocks:
+        weights = {} if self.by_cell is None else {"weights": self.by_cell}
+        return self.matrix.blocks(run, **weights, **aux)
 
     def transposed(self, run: Run) -> Blocks:
         if self.by_cell is None:
             return self.matrix.transposed(run)
-        return Blocks(run, *(array.T for array in self._arrays), transposed=True)
-
-    @property
-    def _arrays(self) -> list[Any]:
-        return [array for array in (self.matrix.values, self.by_cell) if array is not None]
+        return Blocks(run, self.matrix.values.T, {"weights": self.by_cell.T}, transposed=True)
 
 
 def beside_weights(X: Any, weights: Any, *others: Any) -> tuple[Any, ...]:

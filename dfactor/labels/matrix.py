@@ -56,9 +56,9 @@ class Matrix:
         """Whether even a single pass is."""
         return not isinstance(self.values, np.ndarray) and self.wide
 
-    def blocks(self, run: Run, *companions: Any) -> Blocks:
-        """Blocks of samples. Each companion has a row for each sample."""
-        data = Blocks(run, self.values, *companions, prepare=self.steps, width=self.shape[1])
+    def blocks(self, run: Run, **aux: Any) -> Blocks:
+        """Blocks of samples. Each auxiliary array has a row for each sample."""
+        data = Blocks(run, self.values, aux, prepare=self.steps, width=self.shape[1])
         data.row_bytes = self.row_bytes or data.row_bytes
         return data
 

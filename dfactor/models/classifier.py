@@ -88,7 +88,9 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         if isinstance(labels, np.ndarray):
             self._require_classes(pd.unique(labels[pd.notna(labels)]), len(labels))
         with self._running(matrix, checkpoint) as run:
-            moments, survey, spread = self._summarize(matrix.blocks(run, labels), labels.dtype)
+            moments, survey, spread = self._summarize(
+                matrix.blocks(run, classes=labels), labels.dtype
+            )
         classes = in_order(moments.labels, labels.dtype)
         self._require_classes(classes, survey.rows)
         if survey.rows == len(classes):
@@ -109,7 +111,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         known += [] if classes is None else [np.asarray(classes)]
         dtype = common_type(labels, *known)
         with self._running(matrix) as run:
-            data = matrix.blocks(run, labels.astype(dtype))
+            data = matrix.blocks(run, classes=labels.astype(dtype))
             moments, survey = summarize(data, pooled=self._pooled, exact=True)
         if earlier:
             if (changed := survey.present == np.isnan(earlier.means_).all(axis=0)).any():

@@ -86,7 +86,8 @@ class JointNMF(NMF):
         if unknown := sorted(set(self.importance or ()) - set(names)):
             raise ValueError(f"importance names {unknown[0]!r}, but the tables are {names}")
         within = np.ones(features.size) if weights is None else feature_weights(weights, features)
-        beta = getattr(divergence_of(self.loss), "beta", 1.0)
+        divergence = divergence_of(self.loss)
+        beta = 1.0 if divergence.is_bounded else divergence.degree
         balance, passes = self._balance(matrix, names, within, beta)
         factors = np.repeat(balance, [part.size for part in features.parts])
         units = factors ** (-1 / beta) if beta > 0 else None

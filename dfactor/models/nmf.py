@@ -8,7 +8,6 @@ import numpy as np
 from dfactor.engine import Blocks
 from dfactor.inputs.weights import Observed, beside_weights, from_table, with_weights
 from dfactor.labels.axes import COMPONENT, FEATURE, Dims
-from dfactor.labels.matrix import Matrix
 from dfactor.models import imputing, non_negative
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
@@ -20,12 +19,12 @@ from dfactor.models.parameters import (
     RandomState,
     Ratio,
     check_parameters,
-    seed_of,
 )
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.divergence import SQUARED
 from dfactor.records.estimates import estimate
-from dfactor.solvers.nmf import dispatch, scoring, squared, weighted
+from dfactor.solvers.nmf import dispatch, scoring
+from dfactor.solvers.nmf.penalty import Penalty
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.weighted.scores import RowProblem
 from dfactor.solvers.projection import project
 from dfactor.store import PathLike
@@ -176,50 +175,42 @@ class NMF(Decomposition):
         units: Array | None = None,
     ) -> Self:
         matrix = observed.matrix
-        start, riders = given_start(matrix, W, H, use_w=self.solver == "mu")
-        request = dispatch.Request(
-            self._problem(matrix, start),
-            non_negative.checked_divergence(self.loss, self.solver),
-            self.ridge,
-            weighted.CellLayout((), observed.listed, observed.by_feature),
-            cell_weights=observed.by_cell is not None,
-            start_rides=bool(riders),
-            units=units,
-        )
+        start, aux = given_start(matrix, W, H, use_w=self.solver == "mu")
+        problem = replace(self._problem(observed, start), units=units)
         upright = start is not None or self.solver == "mu" or self.orthogonality
         with self._running(matrix, checkpoint) as run:
             transpose = observed.wide and not upright
-            data = observed.transposed(run) if transpose else observed.blocks(run, *riders)
-            found = dispatch.solve(data, request)
-        self._warn_unless(found.converged, stacklevel=4)
-        if not found.lengths.any():
+            data = observed.transposed(run) if transpose else observed.blocks(run, **aux)
+            result = dispatch.solve(data, problem)
+        self._warn_unless(result.converged, stacklevel=4)
+        if not result.lengths.any():
             raise ValueError("The penalties leave no component. Lower alpha_W or alpha_H")
 
         order, h, sizes, norms = non_negative.ranked(
-            found.h, found.lengths, found.totals, self.normalize
+            result.h, result.lengths, result.totals, self.normalize
         )
         # The ridge that few gaps could do without would still have steadied their own rows.
-        guarded = found.gaps and self.ridge == "auto" and not found.ridge
-        guarded = guarded and request.divergence == SQUARED
+        guarded = result.gaps and self.ridge == "auto" and not result.ridge
+        guarded = guarded and problem.divergence.is_quadratic
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
             components_=h.astype(matrix.dtype),
             weights_=sizes,
             feature_weights_=observed.by_feature,
-            loss_curve_=np.array(found.losses),
-            reconstruction_err_=found.error,
+            loss_curve_=np.array(result.losses),
+            reconstruction_err_=result.error,
             n_components_=len(h),
-            n_samples_=found.samples,
-            n_iter_=len(found.losses),
+            n_samples_=result.samples,
+            n_iter_=len(result.losses),
             n_passes_=run.passes,
-            ridge_=found.ridge,
-            had_gaps=found.gaps,
+            ridge_=result.ridge,
+            had_gaps=result.gaps,
             table_columns=columns,
-            score_l1=divide(found.linear[order], norms),
-            score_ridge=divide(found.quadratic[order], norms**2),
-            score_mean=found.totals[order] * norms / found.samples if guarded else None,
-            gap_weight=found.gap_weight(observed.by_feature) if guarded else None,
+            score_l1=divide(result.terms.linear[order], norms),
+            score_ridge=divide(result.terms.quadratic.diagonal()[order], norms**2),
+            score_mean=result.totals[order] * norms / result.samples if guarded else None,
+            gap_weight=result.gap_weight(observed.by_feature) if guarded else None,
         )
 
     def fit_transform(self, X: Any, y: Any = None, *, dim: Dims = None, **options: Any) -> Any:
@@ -300,22 +291,14 @@ class NMF(Decomposition):
         prior = (fitted.gap_weight, fitted.score_mean) if fitted.gap_weight else None
         return replace(problem, gap_prior=prior)
 
-    def _problem(self, matrix: Matrix, start: Array | None) -> squared.NMFProblem:
+    def _problem(self, observed: Observed, start: Array | None) -> NMFProblem:
+        matrix = observed.matrix
         k = int(self.n_components or (min(matrix.shape) if start is None else len(start)))
         if start is None:
             non_negative.require_rank(k, *matrix.shape)
         if start is not None and (len(start) != k or self.n_init > 1):
             raise ValueError(f"A given H must have n_components={k} rows, and n_init must be 1")
-        return squared.NMFProblem(
-            k,
-            solver="mu" if self.solver == "mu" else "hals",
-            init=self.init if start is None else start,
-            restarts=self.n_init,
-            l1_w=self.alpha_W * self.l1_ratio,
-            l1_h=self.alpha_H * self.l1_ratio,
-            l2=(self.alpha_W + self.alpha_H) * (1 - self.l1_ratio),
-            tol=self.tol,
-            max_iter=self.max_iter,
-            seed=seed_of(self.random_state),
-            overlap=self.orthogonality,
-        )
+        l1 = self.alpha_W * self.l1_ratio, self.alpha_H * self.l1_ratio
+        l2 = (self.alpha_W + self.alpha_H) * (1 - self.l1_ratio)
+        init, penalty = self.init if start is None else start, Penalty(l1, l2, self.orthogonality)
+        return non_negative.problem_of(self, observed, k, init=init, penalty=penalty)

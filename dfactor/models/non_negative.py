@@ -15,11 +15,12 @@ from dfactor.inputs.weights import Observed, id_columns
 from dfactor.io.dask_frames import is_dask_frame
 from dfactor.labels.matching import positions
 from dfactor.labels.matrix import Matrix
-from dfactor.models.parameters import Amount, Loss
+from dfactor.models.parameters import Amount, Loss, seed_of
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence, divergence_of
+from dfactor.ops.divergence import divergence_of
+from dfactor.solvers.nmf.penalty import Terms
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.weighted import CellLayout, predict
-from dfactor.solvers.nmf.weighted.penalty import Terms
 from dfactor.solvers.nmf.weighted.scores import RowProblem
 from dfactor.solvers.nmf.weighted.tensor import within_memory
 
@@ -27,11 +28,24 @@ Ridge: TypeAlias = Literal["auto"] | Amount
 Ids: TypeAlias = str | Sequence[str] | None
 
 
-def checked_divergence(loss: Loss, solver: str) -> Divergence:
-    divergence = divergence_of(loss)
-    if solver == "hals" and divergence != SQUARED:
-        raise ValueError(f"solver='hals' cannot minimise loss={loss!r}. Use 'auto' or 'mu'")
-    return divergence
+def problem_of(model: Any, observed: Observed, components: int, **more: Any) -> NMFProblem:
+    """From the parameters that NMF and NTF both have."""
+    divergence = divergence_of(model.loss)
+    if model.solver == "hals" and not divergence.is_quadratic:
+        raise ValueError(f"solver='hals' cannot minimise loss={model.loss!r}. Use 'auto' or 'mu'")
+    return NMFProblem(
+        components,
+        divergence,
+        solver="mu" if model.solver == "mu" else "auto",
+        restarts=model.n_init,
+        ridge=model.ridge,
+        tol=model.tol,
+        max_iter=model.max_iter,
+        seed=seed_of(model.random_state),
+        listed=observed.listed,
+        feature_weights=observed.by_feature,
+        **more,
+    )
 
 
 def table_columns(ids: Ids, value: str | None, dim: Any) -> list[str] | None:
@@ -62,7 +76,7 @@ def row_problem(
     feature_weights: Array | None,
 ) -> RowProblem:
     divergence, sizes = divergence_of(loss), tuple(map(len, others))
-    sparse_zeros = divergence == KULLBACK_LEIBLER and observed.by_cell is None
+    sparse_zeros = divergence.skips_zeros and observed.by_cell is None
     ceiling = divergence.ceiling
     layout = CellLayout(sizes, observed.listed, feature_weights, sparse_zeros, ceiling=ceiling)
     layout = within_memory(layout, data)
@@ -97,19 +111,21 @@ def require_rank(k: int, samples: int, features: int) -> None:
         )
 
 
-def given_start(matrix: Matrix, W: Any, H: Any, *, use_w: bool) -> tuple[Array | None, list[Any]]:
-    """The user's H in the order of the features, and their W to ride with the blocks."""
+def given_start(
+    matrix: Matrix, W: Any, H: Any, *, use_w: bool
+) -> tuple[Array | None, dict[str, Any]]:
+    """The user's H in the order of the features, and their W as the blocks' auxiliary `start`."""
     if H is None:
         if W is not None:
             raise ValueError("A start needs H; W alone is not enough")
-        return None, []
+        return None, {}
     given = as_matrix(H, None, matrix.features)
     order = positions(matrix.features, given.features, "features", "H")
     h = np.asarray(given.values, np.float64)[:, slice(None) if order is None else order]
-    companions = [aligned(W, matrix, "W")] if W is not None and use_w else []
-    for name, factor in zip("HW", [np.nan_to_num(h, posinf=-1), *companions], strict=False):
+    aux = {"start": aligned(W, matrix, "W")} if W is not None and use_w else {}
+    for name, factor in zip("HW", [np.nan_to_num(h, posinf=-1), *aux.values()], strict=False):
         if not 0 <= factor.min() <= factor.max() < np.inf or not factor.max():
             raise ValueError(f"{name} must be finite and non-negative, and not all zero")
-    if companions and companions[0].shape[1:] != (len(h),):
+    if aux and aux["start"].shape[1:] != (len(h),):
         raise ValueError(f"W must have a column for each of the {len(h)} rows of H")
-    return h, companions
+    return h, aux

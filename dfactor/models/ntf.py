@@ -17,11 +17,11 @@ from dfactor.models import imputing, non_negative
 from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
 from dfactor.models.non_negative import Ids, Ridge
-from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
+from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import divergence_of
 from dfactor.records.estimates import estimate
-from dfactor.solvers.nmf import dispatch, outer, scoring, squared, weighted
+from dfactor.solvers.nmf import dispatch, outer, scoring
 from dfactor.store import PathLike
 
 _MODES = "modes"
@@ -139,26 +139,13 @@ class NTF(Estimator):
             dims, container = tuple(columns[:-1]), "xarray"
             observed = from_table(X, columns[:-1], columns[-1], weights)
         matrix, sizes = observed.matrix, observed.matrix.features.parts[0].shape
-        problem = squared.NMFProblem(
-            int(self.n_components),
-            solver="mu" if self.solver == "mu" else "hals",
-            restarts=self.n_init,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            seed=seed_of(self.random_state),
-            sizes=sizes,
-        )
-        divergence = non_negative.checked_divergence(self.loss, self.solver)
-        layout = weighted.CellLayout(sizes, observed.listed, observed.by_feature)
-        request = dispatch.Request(
-            problem, divergence, self.ridge, layout, observed.by_cell is not None
-        )
+        problem = non_negative.problem_of(self, observed, int(self.n_components), sizes=sizes)
         with self._running(matrix, checkpoint) as run:
-            found = dispatch.solve_tensor(observed.blocks(run), request)
-        self._warn_unless(found.converged)
+            result = dispatch.solve(observed.blocks(run), problem)
+        self._warn_unless(result.converged)
 
         unfolded = (*matrix.samples.dims, *matrix.features.dims)
-        factors = [found.factors[unfolded.index(own)] for own in dims]
+        factors = [result.factors[unfolded.index(own)] for own in dims]
         norms = np.array([non_negative.norms_of(factor.T, self.normalize) for factor in factors])
         order = np.argsort(-(strength := norms.prod(axis=0)), kind="stable")
         unit = [divide(f, own) * (strength > 0) for f, own in zip(factors, norms, strict=True)]
@@ -168,16 +155,16 @@ class NTF(Estimator):
             matrix.sources,
             factor_=np.concatenate(unit)[:, order].astype(matrix.dtype),
             weights_=strength[order],
-            loss_curve_=np.array(found.losses),
-            reconstruction_err_=found.error,
-            n_iter_=len(found.losses),
+            loss_curve_=np.array(result.losses),
+            reconstruction_err_=result.error,
+            n_iter_=len(result.losses),
             n_passes_=run.passes,
-            ridge_=found.ridge,
-            had_gaps=found.gaps,
+            ridge_=result.ridge,
+            had_gaps=result.gaps,
             table_columns=columns,
             sample_dim=dims[0] if dim is None else unfolded[0],
-            score_l1=divide(-found.ridge * found.centre, rest),
-            score_ridge=divide(found.ridge, rest**2),
+            score_l1=divide(-result.ridge * result.centre, rest),
+            score_ridge=divide(result.ridge, rest**2),
         )
 
     @property

@@ -18,10 +18,11 @@ from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters, seed_of
 from dfactor.models.top_entries import top_cells
 from dfactor.ops.arrays import Array
-from dfactor.ops.divergence import SQUARED, divergence_of
+from dfactor.ops.divergence import divergence_of
 from dfactor.records.estimates import PREDICTION, estimate
 from dfactor.records.release import ROW, ReleaseSums, sum_release
 from dfactor.solvers.nmf import weighted
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.uncoupled import solving
 from dfactor.solvers.uncoupled.distributions import Distributions
 from dfactor.solvers.uncoupled.targets import COMPARISONS, HIGHEST, LOWEST, SUMMARY, W1, W2, Targets
@@ -141,10 +142,10 @@ class UncoupledEstimator(Estimator):
         sums = sum_release(index, comparisons, values, tensor=self._tensor, ties=ties)
         rows, sizes = sums.labels[0], tuple(map(len, sums.labels[1:]))
         divergence = divergence_of(self.loss)
-        even_rows = self.scale_rows and divergence.ceiling == np.inf
+        even_rows = self.scale_rows and not divergence.is_bounded
         with self._run(checkpoint, sums.sources) as run:
-            arrays = sums.cached_step(self._targets(sums), [prod(sizes)] * 3 + [SUMMARY])
-            data = Blocks(run, *arrays)
+            b, a, counts, summary = sums.mapped(self._targets(sums), [prod(sizes)] * 3 + [SUMMARY])
+            data = Blocks(run, b, {"weights": a, "counts": counts, "summary": summary})
             layout, rank = weighted.CellLayout(sizes, listed=True), int(self.n_components)
             weighted.require_room(data, layout, divergence, rank, self.solver)
             data.require_whole(
@@ -240,7 +241,7 @@ class UncoupledEstimator(Estimator):
         check_parameters(self)
         if self.targets == "linear" and self.ties == "dropped" and self.lam != "sum":
             raise ValueError("With ties='dropped', linear targets are unbiased only for lam='sum'")
-        if self.solver == "als" and divergence_of(self.loss) != SQUARED:
+        if self.solver == "als" and not divergence_of(self.loss).is_quadratic:
             raise ValueError("solver='als' can minimise only loss='frobenius'. Use solver='auto'")
 
     def _check_summary(self, summary: Array, rows: pd.Index) -> None:
@@ -263,8 +264,8 @@ class UncoupledEstimator(Estimator):
             ceiling=divergence_of(self.loss).ceiling,
         )
 
-    def _problem(self) -> weighted.WeightedProblem:
-        return weighted.WeightedProblem(
+    def _problem(self) -> NMFProblem:
+        return NMFProblem(
             int(self.n_components),
             solver=self.solver,
             ridge=self.alpha,

@@ -4,7 +4,7 @@ d(t | y) = phi(t) - phi(y) - phi'(y) (t - y),    with the slope  phi''(y) (y - t
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -14,13 +14,66 @@ _TINY = float(np.finfo(np.float64).tiny)
 _MARGIN = 1e-3
 
 
+class Divergence(Protocol):
+    """What the solvers ask of a loss. A new one is a class like `Logistic`, listed in `_NAMED`."""
+
+    ceiling: ClassVar[float] = np.inf
+    """What every prediction must stay below."""
+
+    @property
+    def degree(self) -> float:
+        """d(c t | c y) = c^degree d(t | y); 0 too for a loss that has no such power."""
+        return 0.0
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether least squares minimises it."""
+        return self.degree == 2
+
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether a target of 0 costs its prediction, so that all zeros can be summed at once."""
+        return self.degree == 1
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.ceiling < np.inf
+
+    @property
+    def convex(self) -> bool:
+        """In y."""
+
+    @property
+    def domain(self) -> str:
+        """Which targets it takes, as the start of an error message."""
+
+    def outside(self, t: Array) -> Array:
+        """Which targets it cannot take."""
+
+    def clip(self, t: Array, typical: float) -> Array:
+        """The nearest targets for which the loss is bounded below."""
+
+    def loss(self, t: Array, y: Array) -> Array: ...
+
+    def curvature(self, y: Any) -> Any:
+        """phi''(y)"""
+
+    def convexity(self, t: Array, y: Array) -> Array:
+        """The loss's second derivative in y where that cannot be negative, else its expectation."""
+
+    def exponent(self, penalised: bool = False) -> float:
+        """The power of the multiplicative ratio that cannot raise the loss."""
+
+
 @dataclass(frozen=True)
-class Beta:
+class Beta(Divergence):
     """phi'' = y^(beta - 2) (Fevotte and Idier, 2011)."""
 
     beta: float
-    ceiling = np.inf
-    """What every prediction must stay below."""
+
+    @property
+    def degree(self) -> float:
+        return self.beta
 
     @property
     def domain(self) -> str:
@@ -32,7 +85,6 @@ class Beta:
         return t <= 0 if self.beta <= 0 else t < 0
 
     def clip(self, t: Array, typical: float) -> Array:
-        """The nearest targets for which the loss is bounded below."""
         return t if self.beta == 2 else np.maximum(t, _MARGIN * typical * (self.beta <= 0))
 
     def loss(self, t: Array, y: Array) -> Array:
@@ -53,13 +105,11 @@ class Beta:
         return np.asarray((t**beta + mixed) / (beta * (beta - 1)))
 
     def curvature(self, y: Any) -> Any:
-        """phi''(y)"""
         if self.beta in (0, 1):  # A division is several times quicker than a power.
             return 1 / y if self.beta else 1 / (y * y)
         return y ** (self.beta - 2)
 
     def convexity(self, t: Array, y: Array) -> Array:
-        """The loss's second derivative in y where that cannot be negative, else its expectation."""
         if self.beta == 1:
             return np.asarray(t / (y * y))
         curvature: Array = self.curvature(y)
@@ -70,15 +120,12 @@ class Beta:
         return 1 <= self.beta <= 2
 
     def exponent(self, penalised: bool = False) -> float:
-        """The power of the multiplicative ratio that cannot raise the loss.
-
-        It is one over the span of the powers of y in the loss; a penalty brings the power 2.
-        """
+        """One over the span of the powers of y in the loss; a penalty brings the power 2."""
         return 1 / (max(self.beta, 2 if penalised else 1) - min(self.beta - 1, 1))
 
 
 @dataclass(frozen=True)
-class Logistic:
+class Logistic(Divergence):
     """phi'' = 1 / (y (1 - y)): the prediction is itself the probability."""
 
     ceiling = 1.0
@@ -105,8 +152,6 @@ class Logistic:
         """No power is safe, so a solver must backtrack from this one."""
         return 1.0
 
-
-Divergence: TypeAlias = Beta | Logistic
 
 SQUARED, KULLBACK_LEIBLER = Beta(2.0), Beta(1.0)
 _NAMED: dict[str, Divergence] = {

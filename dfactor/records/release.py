@@ -50,9 +50,7 @@ class ReleaseSums:
     """About how many there are."""
     sources: tuple[str, ...]
 
-    def cached_step(
-        self, function: Callable[[Any, Any], Sequence[Any]], widths: Sequence[int]
-    ) -> Any:
+    def mapped(self, function: Callable[[Any, Any], Sequence[Any]], widths: Sequence[int]) -> Any:
         """The arrays ``function(tallies, histograms)``: chunk by chunk, and lazy, if those are.
 
         In the graph, unlike as a step of a pass, this shrinks the chunks before the engine joins

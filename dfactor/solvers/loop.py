@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -51,6 +51,11 @@ def iterate(
     return Outcome(model, losses, len(losses) < stop.max_iter)
 
 
+def momentum_after(streak: Any, lag: int = 3) -> Any:
+    """Nesterov's, after that many steps in a row have lowered the loss."""
+    return streak / (streak + lag)
+
+
 def extrapolated(
     step: Callable[[T], tuple[T, float, T]], start: T, ahead: Callable[[T, T, float], T]
 ) -> Iterator[tuple[T, float]]:
@@ -66,7 +71,7 @@ def extrapolated(
         model, loss, following = step(trial)
         if loss <= lowest:
             streak += 1
-            trial = ahead(following, latest, streak / (streak + 3))
+            trial = ahead(following, latest, momentum_after(streak))
             best, lowest, latest = model, loss, following
         else:
             latest = latest if streak else ahead(latest, best, -0.5)

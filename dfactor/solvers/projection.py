@@ -148,7 +148,7 @@ def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
     design = np.nan_to_num(np.ascontiguousarray(design, np.float64))
     height = min(max(_GAP_CELLS // len(used), 8), max(_GAP_CELLS // design.shape[1] ** 2, 1))
     for tile in tiles(x, _height(design.shape[1] ** 2) if is_sparse(x) else height):
-        tile = clean(Block(0, (tile,)), used, drop=False).x
+        tile = clean(Block(0, tile), used, drop=False).x
         gaps = locate_gaps(tile)
         # A gap that holds the centre adds nothing.
         tile = fill_gaps(tile.astype(np.float64, copy=False), gaps, centre[gaps.indices])

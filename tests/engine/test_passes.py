@@ -53,10 +53,12 @@ def limit(size):
 def test_verbs_on_any_chunking(rows, columns, other, memory):
     names = np.arange(len(X)).astype(str)
     with limit(memory), Run("test") as run:
-        data = Blocks(run, da.from_array(X, (rows, columns)), da.from_array(names, other))
+        data = Blocks(
+            run, da.from_array(X, (rows, columns)), {"names": da.from_array(names, other)}
+        )
         assert_allclose(data.reduce("total", total), EXPECTED)
         assert_array_equal(data.take(np.array([3, 700, 3999])), X[[3, 700, 3999]])
-        assert_array_equal(data.collect("names", lambda block: block.arrays[1]), names)
+        assert_array_equal(data.collect("names", lambda block: block.aux["names"]), names)
         lazy = data.map("first", lambda block: block.x[:, 0], width=None, dtype=float)
         assert_array_equal(lazy.compute(), X[:, 0])
         assert run.passes == 3

@@ -120,7 +120,7 @@ def test_sparse_data_stays_sparse_and_untouched():
     x = sp.csr_array(counts(200, 80, depth=30)[0])
     before = x.copy()
     model = NMF(3, preprocess=Preprocess(n_top_features=None, scale=True, max_value=2)).fit(x)
-    block = dfactor.engine.Block(0, (x,))
+    block = dfactor.engine.Block(0, x)
     after = model.recipe.steps(model.recipe.features)(block).x
     assert after.nnz == x.nnz
     assert after.data.min() >= 0

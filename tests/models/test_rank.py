@@ -51,7 +51,7 @@ def test_held_out_error_against_a_loop():
             rest = np.setdiff1d(range(12), fold)
             w = scipy.optimize.nnls(h[:, rest].T, row[rest])[0]
             errors[i] += ((row[fold] - w @ h[:, fold]) ** 2).sum()
-    _, energy, sums, products = _held_out(Block(0, (x,)), [h], list(folds), np.ones(12, bool), 1.0)
+    _, energy, sums, products = _held_out(Block(0, x), [h], list(folds), np.ones(12, bool), 1.0)
     expected = [(x**2).sum(), errors.sum(), errors @ errors]
     np.testing.assert_allclose([energy, sums[0], products[0, 0]], expected, rtol=1e-4)
 

@@ -27,7 +27,7 @@ layouts = pytest.mark.parametrize("by_time", [True, False], ids=["by time", "by 
 def reading_of(x, y, by_time, chunks=7, folds=1):
     with Run("test") as run:
         if by_time:
-            blocks = Blocks(run, da.from_array(y, (chunks, -1)), x)
+            blocks = Blocks(run, da.from_array(y, (chunks, -1)), {"inputs": x})
         else:
             blocks = Blocks(run, da.from_array(y.T, (chunks, -1)), transposed=True)
         view = View(0, len(x), None if by_time else x)

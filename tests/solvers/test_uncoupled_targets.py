@@ -164,7 +164,7 @@ def test_the_gradient_is_that_of_the_risk_written_over_the_records(loss):
         return total
 
     entries = rng.uniform(0.3, 0.6, 16)
-    ((_, cells),) = CellLayout((5,), listed=True).tiles(Block(0, (b, a)))
+    ((_, cells),) = CellLayout((5,), listed=True).tiles(Block(0, b, {"weights": a}))
     factors, gradient = [entries[:6].reshape(3, 2), entries[6:].reshape(5, 2)], []
     for mode in range(2):
         down, up, _ = split_gradient(divergence_of(loss), cells, factors, mode, False)

@@ -65,7 +65,7 @@ def _require_at_most(most: int, count: int) -> None:
 
 def _sums(block: Block, pooled: bool, exact: bool, most: int) -> tuple[_Bounded | None, Survey]:
     screened = screen(block)
-    x, y = screened.block.arrays
+    x, y = screened.block.x, screened.block.aux["classes"]
     if not len(y):
         return None, screened.survey
     labels, codes = factorize(y)

@@ -131,7 +131,7 @@ def _whiten(block: Block, centre: Array, basis: Array, offset: Array) -> Block:
         x, observed = complete_rows(block, ~np.isnan(centre))
         z, kept = linear(x), None if observed.all() else block.index[observed]
     z = np.ascontiguousarray(z + offset if offset.any() else z, block.x.dtype)
-    return replace(block, arrays=(z,), kept=kept)
+    return replace(block, x=z, kept=kept)
 
 
 def _survey(block: Block, offset: Array, size: int, seed: int) -> tuple[Moments, Sample]:

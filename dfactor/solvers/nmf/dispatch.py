@@ -1,188 +1,127 @@
-"""Which solver takes which non-negative fit."""
+"""Which solver takes which non-negative fit.
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+==========  ================  ====================  ======================================
+Solver      Loss              Data                  Options
+==========  ================  ====================  ======================================
+`squared`   squared           few gaps or none      any but a ridge; "mu" takes no gaps
+`poisson`   Kullback-Leibler  few gaps or none      the default solver, without penalties
+`weighted`  any               any                   any
+==========  ================  ====================  ======================================
+
+The first two take weights by feature, but none by cell and no table of cells. Of tensors, only
+`squared` takes those without weights, and not with "mu". The first pass counts the gaps.
+"""
+
+from dataclasses import replace
 from functools import partial
-from typing import Literal
+from types import ModuleType
 
 import numpy as np
 
-from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
-from dfactor.ops.divergence import KULLBACK_LEIBLER, SQUARED, Divergence
-from dfactor.solvers.nmf import outer, poisson, squared, starts, weighted
-from dfactor.solvers.nmf.objective import Factor
-from dfactor.solvers.screening import GapError
+from dfactor.engine import Block, Blocks, one_blas_thread
+from dfactor.ops.arrays import Array, scale_columns, scale_rows
+from dfactor.solvers.nmf import poisson, squared, starts, weighted
+from dfactor.solvers.nmf.first_pass import FirstPass
+from dfactor.solvers.nmf.problem import NMFProblem, NMFResult
 
 _FAINTEST = 1e-16
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
-    problem: squared.NMFProblem
-    divergence: Divergence
-    ridge: float | Literal["auto"]
-    layout: weighted.CellLayout
-    cell_weights: bool = False
-    """Whether they, or a table's sums of them, ride with the blocks."""
-    start_rides: bool = False
-    units: Array | None = None
-    """If the features' weights are there to even out their units: what each is measured in."""
-
-    @property
-    def may_be_complete(self) -> bool:
-        """Whether only gaps could keep it from the solvers of complete data."""
-        return not (self.layout.listed or self.cell_weights) and self.ridge in ("auto", 0)
-
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    """In the data's units, with samples as rows whichever way the passes ran."""
-
-    h: Array
-    """Features that were left out are NaN."""
-    lengths: Array
-    """Of the columns of W; `totals` are their sums."""
-    totals: Array
-    linear: Array
-    """A sample's penalty is ``linear @ w + quadratic @ w**2 / 2``."""
-    quadratic: Array
-    losses: list[float]
-    error: float
-    converged: bool
-    samples: int
-    ridge: float = 0.0
-    gaps: bool = False
-
-    def gap_weight(self, feature_weights: Array | None) -> float:
-        """The variance of the noise over that of the predictions: the weight with which a
-        feature's mean says what its gap holds."""
-        squares = np.nansum(self.h**2 * (1 if feature_weights is None else feature_weights), axis=1)
-        explained = squares @ np.maximum(self.lengths**2 - self.totals**2 / self.samples, 0)
-        return min(float(divide(self.error**2, explained)), 1.0)
-
-
-def solve(data: Blocks, request: Request) -> Found:
-    problem, divergence = request.problem, request.divergence
-    penalised = problem.l1_w or problem.l1_h or problem.l2 or problem.overlap
-    with suppress(GapError):
-        if request.may_be_complete and divergence == SQUARED:
-            return _complete(data, request, power=0.5)
-        plain = not penalised and problem.solver != "mu"
-        if request.may_be_complete and divergence == KULLBACK_LEIBLER and plain:
-            return _complete(data, request, power=1.0)
-    units = np.ones(1)
-    if request.units is not None and (beta := getattr(divergence, "beta", 0)) > 0:
-        # The ridge pulls every feature towards one constant, so they must share a unit.
-        units, weights = request.units, request.layout.feature_weights
-        data = data.with_step(partial(_scaled, scales=1 / units))
-        request = replace(
-            request, layout=replace(request.layout, feature_weights=weights * units**beta)
+def solve(data: Blocks, problem: NMFProblem) -> NMFResult:
+    if problem.sizes:
+        size = 16 * problem.components * data.shape[0]
+        data.require_whole(size, "the long factor, and a copy of it,", "Ask for fewer components")
+    if solver := _for_complete_data(data, problem):
+        scales = _feature_scales(problem)
+        first = solver.begin(
+            data if problem.feature_weights is None else _scaled(data, scales), problem
         )
-    found = solve_weighted(data, request)
-    tensor, samples = found.tensor, int(data.transposed)
-    h = found.factors()[0] if data.transposed else found.others()[0]
-    size, terms = found.point.sizes[samples], found.terms(samples)
-    return Found(
-        h.T * units,
-        *(size.lengths, size.total, terms.linear, np.diag(terms.quadratic)),
-        *(found.losses, float(np.sqrt(2 * found.point.misfit)), found.converged),
-        tensor.shape[samples],
-        ridge=found.ridge,
-        gaps=tensor.gaps,
-    )
+        if _are_gaps_few(first, problem):
+            given = problem.given_h
+            with one_blas_thread():
+                result: NMFResult = solver.solve(
+                    first, problem if given is None else replace(problem, init=given * scales)
+                )
+            return replace(result, h=result.h / np.where(scales > 0, scales, np.nan))
+    return _solve_weighted(data, problem)
 
 
-def solve_weighted(data: Blocks, request: Request) -> weighted.WeightedResult:
-    """The general solver. The ridge is tuned only if there are enough gaps to overfit around."""
-    problem, layout, order = request.problem, request.layout, -1 if data.transposed else 1
-    by_row = request.cell_weights or (data.transposed and layout.feature_weights is not None)
-    layout = replace(
-        layout,
-        sizes=problem.sizes or (data.shape[1],),
-        sparse_zeros=request.divergence == KULLBACK_LEIBLER and not by_row,
-        ceiling=np.inf if problem.solver == "mu" else request.divergence.ceiling,
-        trailing=int(request.start_rides),
+def _for_complete_data(data: Blocks, problem: NMFProblem) -> ModuleType | None:
+    """The solver that takes this fit, unless the data turns out to have many gaps."""
+    divergence, default = problem.divergence, problem.solver == "auto"
+    if problem.listed or "weights" in data.aux_names or problem.ridge not in ("auto", 0):
+        return None
+    if problem.sizes:
+        plain = default and problem.feature_weights is None
+        return squared if divergence.is_quadratic and plain else None
+    if divergence.is_quadratic:
+        return squared
+    return poisson if divergence.skips_zeros and default and not problem.penalty.active else None
+
+
+def _are_gaps_few(first: FirstPass, problem: NMFProblem) -> bool:
+    return not first.has_gaps if problem.solver == "mu" else first.has_few_gaps(problem)
+
+
+def _feature_scales(problem: NMFProblem) -> Array:
+    """Both fast losses are homogeneous, so a feature's weight is a scaling of its values."""
+    if problem.feature_weights is None:
+        return np.ones(1)
+    scales: Array = problem.feature_weights ** (1 / problem.divergence.degree)
+    if problem.units is not None:
+        return scales
+    # It has no weight either way, and so stays within reach of float32.
+    return np.where(scales > 0, np.maximum(scales, _FAINTEST * scales.max()), 0)
+
+
+def _solve_weighted(data: Blocks, problem: NMFProblem) -> NMFResult:
+    """The ridge is tuned only if there are enough gaps to overfit around."""
+    divergence, weights, units = problem.divergence, problem.feature_weights, np.ones(1)
+    if problem.units is not None and weights is not None and divergence.degree > 0:
+        # The ridge pulls every feature towards one constant, so they must share a unit.
+        units = problem.units
+        data, weights = _scaled(data, 1 / units), weights * units**divergence.degree
+    by_row = "weights" in data.aux_names or (data.transposed and weights is not None)
+    layout = weighted.CellLayout(
+        problem.sizes or (data.shape[1],),
+        problem.listed,
+        weights,
+        sparse_zeros=divergence.skips_zeros and not by_row,
+        ceiling=np.inf if problem.solver == "mu" else divergence.ceiling,
     )
-    weighted.require_room(data, layout, request.divergence, problem.components, problem.solver)
+    weighted.require_room(data, layout, divergence, problem.components, problem.solver)
     data.announce("weighted cells", "1, then one an iteration for each mode but the first")
-    tensor = weighted.Tensor.of(data, layout, request.divergence)
-    l1 = () if problem.sizes else (problem.l1_w, problem.l1_h)[::order]
-    given = not isinstance(problem.init, str)
-    few = tensor.few_gaps(problem.components)
-    general = weighted.WeightedProblem(
-        problem.components,
-        solver="mu" if problem.solver == "mu" else "auto",
-        ridge=0.0 if request.ridge == "auto" and few else request.ridge,
-        penalty=weighted.Penalty(l1, problem.l2, problem.overlap, int(not data.transposed)),
-        tol=problem.tol,
-        max_iter=problem.max_iter,
-        restarts=problem.restarts,
-        seed=problem.seed,
-        start=(np.nan_to_num(problem.init).T,) if given else None,
-        guess=None if given else partial(starts.guess, problem),
-    )
-    return weighted.solve(tensor, general)
+    tensor = weighted.Tensor.of(data, layout, divergence)
+    if problem.ridge == "auto" and tensor.few_gaps(problem.components):
+        problem = replace(problem, ridge=0.0)
+    if data.transposed:
+        problem = replace(problem, penalty=problem.penalty.transposed())
+    fit = weighted.solve(tensor, problem, starts.guess)
 
-
-def _complete(data: Blocks, request: Request, power: float) -> Found:
-    """Both losses are homogeneous, so a feature's weight is a scaling of its values."""
-    problem, weights = request.problem, request.layout.feature_weights
-    scales = np.ones(1) if weights is None else weights**power
-    if request.units is None:  # It has no weight either way, and so stays within reach of float32.
-        scales = np.where(scales > 0, np.maximum(scales, _FAINTEST * scales.max()), 0)
-    if weights is not None:
-        data = data.with_step(partial(_scaled, scales=scales))
-    if not isinstance(problem.init, str):
-        problem = replace(problem, init=problem.init * scales)
-    found = (poisson if power == 1 else squared).solve(data, problem)
-    factor = Factor(np.nan_to_num(found.factor.h), found.factor.lengths)
-    return Found(
-        found.factor.h / np.where(scales > 0, scales, np.nan),
-        *(factor.lengths, found.totals),
-        *(np.full(len(factor.h), found.objective.l1_w), found.objective.ridge_for_w(factor)),
-        *(found.losses, found.error, found.converged, found.samples),
-        gaps=found.gaps,
+    samples, factors = int(data.transposed), fit.factors() if problem.sizes else []
+    h = fit.factors()[0] if data.transposed else fit.others()[0]
+    size = fit.point.sizes[samples]
+    return NMFResult(
+        np.empty((problem.components, 0)) if problem.sizes else h.T * units,
+        size.lengths,
+        size.total,
+        fit.terms(samples),
+        fit.losses,
+        float(np.sqrt(2 * fit.point.misfit)),
+        fit.converged,
+        tensor.shape[samples],
+        gaps=tensor.gaps,
+        ridge=fit.ridge,
+        centre=fit.centre,
+        factors=tuple(factors),
     )
 
 
-def _scaled(block: Block, scales: Array) -> Block:
+def _scaled(data: Blocks, scales: Array) -> Blocks:
+    return data.with_step(partial(_scale_features, scales=scales))
+
+
+def _scale_features(block: Block, scales: Array) -> Block:
     if block.transposed:
         return block.with_x(scale_rows(block.x, scales[block.index]))
     return block.with_x(scale_columns(block.x, scales))
-
-
-@dataclass(frozen=True, eq=False)
-class Decomposed:
-    factors: list[Array]
-    """Each size x rank, with NaN in the rows that have no cell."""
-    losses: list[float]
-    error: float
-    converged: bool
-    ridge: float = 0.0
-    centre: float = 0.0
-    gaps: bool = False
-
-
-def solve_tensor(data: Blocks, request: Request) -> Decomposed:
-    problem = request.problem
-    size = 16 * problem.components * data.shape[0]
-    data.require_whole(size, "the long factor, and a copy of it,", "Ask for fewer components")
-    plain = request.divergence == SQUARED and request.layout.feature_weights is None
-    if request.may_be_complete and plain and problem.solver != "mu":
-        with suppress(GapError):
-            found = squared.solve(data, problem)
-            others = [vectors.T for vectors in outer.margins(found.factor.h, problem.sizes)]
-            assert found.long is not None
-            ended = found.losses, found.error, found.converged
-            return Decomposed([found.long, *others], *ended, gaps=found.gaps)
-    general = solve_weighted(data, request)
-    return Decomposed(
-        general.factors(),
-        general.losses,
-        float(np.sqrt(2 * general.point.misfit)),
-        general.converged,
-        general.ridge,
-        general.centre,
-        general.tensor.gaps,
-    )

@@ -26,6 +26,7 @@ from dfactor.ops.gaps import (
     sampled_product,
 )
 from dfactor.ops.products import tile_height, times, transposed_times
+from dfactor.solvers.loop import momentum_after
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 
@@ -134,7 +135,7 @@ class Descent:
         else:
             h = nnls.sweep(gram, sums.cross.T - l1, self._trial.h.T, _H_SWEEPS).T
         error = self.objective.squared_error(sums, h)
-        loss = error / 2 + self.objective.penalty(sums, h)
+        loss = error / 2 + self.objective.cost(sums, h)
         if loss > self.loss:
             overshot, self._trial, self._streak = self._streak > 1, self.best, 0
             rounding = np.finfo(self.dtype).eps * self.objective.energy
@@ -149,7 +150,7 @@ class Descent:
         if not found.lengths.all():
             dead = found.lengths == 0
             found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
-        momentum, self._streak = self._streak / (self._streak + 2), self._streak + 1
+        momentum, self._streak = momentum_after(self._streak, lag=2), self._streak + 1
         ahead = np.maximum(found.h + momentum * (found.h - self.best.h), 0)
         self._trial = Factor(Factor.of(outer.nearest(ahead, sizes)).h, found.lengths)
         self.best, self.loss = found, loss

@@ -36,7 +36,7 @@ class _Query:
 def multiplicative(
     data: Blocks, objective: SquaredObjective, starts: Sequence[Array]
 ) -> Iterator[tuple[MultiplicativeIterate, float]]:
-    """From each H in `starts`, and from the W that rides with the blocks or else a constant one."""
+    """From each H in `starts`, and from the blocks' auxiliary `start` or else a constant W."""
     factors = [Factor.of(h) for h in starts]
     norms = [np.linalg.norm(h, axis=1) for h in starts]
     state: RowState | None = None
@@ -55,7 +55,7 @@ def multiplicative(
             h = _flushed(h * divide(sums.cross, gram @ h + l1[:, None]), data.dtype)
             factors[number], norms[number] = Factor.of(h, sums.lengths), np.linalg.norm(h, axis=1)
             error, totals = objective.squared_error(sums, h), sums.total * norms[number]
-            loss = error / 2 + objective.penalty(sums, h)
+            loss = error / 2 + objective.cost(sums, h)
             iterates.append(MultiplicativeIterate(factors[number], loss, error, totals))
         leader = min(iterates, key=lambda iterate: iterate.loss)
         yield leader, leader.loss
@@ -71,7 +71,7 @@ def _update_w(
         if state is not None:
             w = state[number]
         else:
-            w = block.arrays[1] if len(block.arrays) > 1 else cross.mean(axis=1, keepdims=True)
+            w = block.aux["start"] if "start" in block.aux else cross.mean(axis=1, keepdims=True)
         w = (w * query.rescale).astype(dtype)
         w *= divide(cross, w @ query.gram.astype(dtype) + query.l1)
         updated[number] = w = _flushed(w, dtype)

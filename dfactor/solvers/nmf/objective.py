@@ -1,17 +1,11 @@
-"""The squared loss with its penalties, and what a pass must sum to minimise it.
+"""The squared loss |X - WH|^2 / 2 with its penalties, and what a pass must sum to minimise it."""
 
-    |X - WH|^2 / 2 + sum over components of  l2 |w|^2 |h|^2 / 2 + l1_w |w|_1 |h| + l1_h |h|_1 |w|
-
-                 + sum over pairs of components of  overlap |w| |w*| <h, h*>
-
-Each penalty weighs one factor by the length of the other, so rescaling them cannot escape it.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dfactor.ops.arrays import Array, divide
+from dfactor.solvers.nmf.penalty import Penalty, Size, Terms
 
 
 @dataclass(frozen=True)
@@ -60,58 +54,40 @@ class GramSums:
 class SquaredObjective:
     energy: float
     """|X|^2"""
-    l1_w: float = 0.0
-    l1_h: float = 0.0
-    l2: float = 0.0
-    overlap: float = 0.0
+    penalty: Penalty = field(default_factory=Penalty)
     sizes: tuple[int, ...] = ()
     """If each row of H is an outer product, flattened: the length of each of its vectors."""
     damping: float = 1e-10
     """The share of what its gaps take from a row's Gram matrix that stays on the diagonal."""
 
     @property
-    def penalised(self) -> bool:
-        return bool(self.l1_w or self.l1_h or self.l2 or self.overlap)
+    def l1_w(self) -> float:
+        return self.penalty.l1[0] if self.penalty.l1 else 0.0
 
     def gram_for_w(self, factor: Factor) -> Array:
         """G of each row's problem, whose right-hand side is ``x H' - l1_w``."""
         gram: Array = factor.h @ factor.h.T
-        return gram + np.diag(self.ridge_for_w(factor)) if self.penalised else gram
+        return gram + self.terms_for_w(factor).quadratic if self.penalty.active else gram
 
-    def ridge_for_w(self, factor: Factor) -> Array:
-        # |w| ties the rows together. It is replaced by the parabola that touches it from above at
-        # its last value, which leaves each row a problem of its own and cannot raise the loss.
-        ridge = np.full(len(factor.h), self.l2)
-        if self.l1_h:
-            ridge += self.l1_h * divide(factor.h.sum(axis=1), factor.lengths)
-        if self.overlap:
-            cosines = factor.h @ factor.h.T
-            np.fill_diagonal(cosines, 0)
-            ridge += self.overlap * divide(cosines @ factor.lengths, factor.lengths)
-        return ridge
+    def terms_for_w(self, factor: Factor) -> Terms:
+        w = Size(np.diag(factor.lengths**2), np.zeros(len(factor.h)), 0)
+        return self.penalty.terms((w, Size.of(factor.h.T)), 0)
 
     def problem_for_h(self, sums: GramSums) -> tuple[Array, Array]:
         """G of each column's problem, and what its right-hand side has less than W'X."""
-        if not self.penalised:
-            return sums.gram, np.zeros(len(sums.gram))
-        ridge = self.l2 * np.diag(sums.gram) + self.l1_w * sums.total
-        return sums.gram + np.diag(ridge) + self._coupling(sums), self.l1_h * sums.lengths
+        k = len(sums.gram)
+        if not self.penalty.active:
+            return sums.gram, np.zeros(k)
+        unit_rows = Size(np.eye(k), np.zeros(k), 0)
+        terms = self.penalty.terms((Size(sums.gram, sums.total, 0), unit_rows), 1)
+        return sums.gram + terms.quadratic, terms.linear
 
     def squared_error(self, sums: GramSums, h: Array) -> float:
         fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
         return max(self.energy + sums.filled - float(fit), 0.0)
 
-    def penalty(self, sums: GramSums, h: Array) -> float:
-        loss = 0.0
-        if self.l1_w or self.l1_h or self.l2:
-            w_norm, h_norm = sums.lengths, np.linalg.norm(h, axis=1)
-            loss += self.l2 / 2 * (w_norm**2 @ h_norm**2) + self.l1_w * (sums.total @ h_norm)
-            loss += self.l1_h * (h.sum(axis=1) @ w_norm)
-        if self.overlap:
-            loss += np.vdot(self._coupling(sums), h @ h.T) / 2
-        return float(loss)
-
-    def _coupling(self, sums: GramSums) -> Array:
-        products = np.outer(sums.lengths, sums.lengths)
-        np.fill_diagonal(products, 0)
-        return np.asarray(self.overlap * products)
+    def cost(self, sums: GramSums, h: Array) -> float:
+        """Of the penalties."""
+        if not self.penalty.active:
+            return 0.0
+        return self.penalty.value((Size(sums.gram, sums.total, 0), Size.of(h.T)))

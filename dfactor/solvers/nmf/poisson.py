@@ -15,15 +15,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dfactor.engine import Block, Blocks, one_blas_thread
+from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
 from dfactor.ops.gaps import fill_gaps, locate_gaps, roughly_filled
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.ratios import ratio_products
 from dfactor.ops.sampling import Sample
-from dfactor.solvers.loop import Stop, iterate, pushed
+from dfactor.solvers.loop import Stop, iterate, momentum_after, pushed
 from dfactor.solvers.nmf import squared
-from dfactor.solvers.nmf.objective import Factor, SquaredObjective
+from dfactor.solvers.nmf.first_pass import FirstPass
+from dfactor.solvers.nmf.objective import SquaredObjective
+from dfactor.solvers.nmf.penalty import Terms
+from dfactor.solvers.nmf.problem import NMFProblem, NMFResult
 from dfactor.solvers.nmf.sample import SampleProblem
 
 ScoreHistory: TypeAlias = tuple[Array, Array, Array]
@@ -31,7 +34,6 @@ ScoreHistory: TypeAlias = tuple[Array, Array, Array]
 OnePass: TypeAlias = Callable[..., tuple[Any, Any]]
 
 _SAMPLE_ROWS = 3000
-_ROWS_PER_COMPONENT = 100
 _SQUARED_START = Stop(1e-3, 20)
 _BLURRING = 0.005
 _ON_SAMPLE = Stop(1e-3, 60, patience=3)
@@ -53,35 +55,27 @@ class _Point:
     squares: Array
 
 
-def solve(data: Blocks, problem: squared.NMFProblem) -> squared.Solution:
-    k = problem.components
+def begin(data: Blocks, problem: NMFProblem) -> FirstPass:
     squared.require_room(data, problem)
-    wanted = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * k)
-    data.require_state(3 * k * data.dtype.itemsize * problem.restarts)
+    data.require_state(3 * problem.components * data.dtype.itemsize * problem.restarts)
     data.announce("EM with momentum", "1, then one an iteration: mostly 20 to 60")
-    survey, sample = squared.surveyed(data, wanted, k, problem.seed)
-    squared.require_few_gaps(survey, problem)
-    columns, holed = int(survey.present.sum()), bool(survey.scattered)
-    unit = squared.working_unit(survey.energy / survey.rows / columns)
-    data, sample = squared.cleaned(data, sample, survey, survey.present)
-    if unit != 1:
-        data, sample = squared.in_unit(data, sample, unit)
+    return FirstPass.of(data, problem, _SAMPLE_ROWS)
 
-    with one_blas_thread():
-        starts = _starts(sample, problem, holed, refine=survey.rows > _SAMPLE_PAYS * sample.size)
-        if survey.share > _BLURRING and isinstance(problem.init, str):
-            # A rare group of rows no longer shows among the singular vectors: search for it.
-            search = replace(problem, restarts=1, tol=_ON_SAMPLE.tol, as_start=True)
-            ht = _normalised(squared.solve(data, search).factor.h.T)
-            starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
-        total = float(
-            (roughly_filled(sample.x) if holed else sample.x).sum(axis=1) @ sample.weights
-        )
-        stop = Stop(problem.tol, problem.max_iter, noise=1e-12 * total, patience=3)
-        steps = _descend(
-            partial(data.update, "poisson", partial(_step, holed=holed)), starts, data.dtype
-        )
-        outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
+
+def solve(first: FirstPass, problem: NMFProblem) -> NMFResult:
+    data, sample, survey, unit = first.data, first.sample, first.survey, first.unit
+    k, holed = problem.components, first.has_gaps
+    starts = _starts(sample, problem, holed, refine=survey.rows > _SAMPLE_PAYS * sample.size)
+    if survey.share > _BLURRING and problem.given_h is None:
+        # A rare group of rows no longer shows among the singular vectors: search for it.
+        search = replace(problem, restarts=1, tol=_ON_SAMPLE.tol)
+        ht = _normalised(squared.rough_fit(first, search)[0].h.T)
+        starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
+    total = float((roughly_filled(sample.x) if holed else sample.x).sum(axis=1) @ sample.weights)
+    stop = Stop(problem.tol, problem.max_iter, noise=1e-12 * total, patience=3)
+    one_pass = partial(data.update, "poisson", partial(_step, holed=holed))
+    steps = _descend(one_pass, starts, data.dtype)
+    outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
     point, leader = outcome.model
     if data.transposed:
         parts = data.reduce_with_state("components", _long_factor, point.state, leader)
@@ -94,19 +88,20 @@ def solve(data: Blocks, problem: squared.NMFProblem) -> squared.Solution:
         lengths, totals = np.sqrt(point.squares), point.totals
     norms = np.sqrt(np.nansum(h**2, axis=1))
     losses = [max(loss, 0) * unit for loss in outcome.losses]
-    return squared.Solution(
-        Factor(h / norms[:, None], lengths * norms * unit),
+    return NMFResult(
+        h / norms[:, None],
+        lengths * norms * unit,
         totals * norms * unit,
-        SquaredObjective(survey.energy),
+        Terms(np.zeros((k, k)), np.zeros(k)),
         losses,
         float(np.sqrt(2 * losses[-1])),
         outcome.converged,
-        columns if data.transposed else survey.rows,
+        first.shape[data.transposed],
         holed,
     )
 
 
-def _starts(sample: Sample, problem: squared.NMFProblem, holed: bool, refine: bool) -> list[Array]:
+def _starts(sample: Sample, problem: NMFProblem, holed: bool, refine: bool) -> list[Array]:
     """Each H' comes from the squared loss, after evening out the Poisson noise of the sample."""
     x = scale_rows(sample.x, sample.weights)
     filled = roughly_filled(x) if holed else x
@@ -122,7 +117,7 @@ def _starts(sample: Sample, problem: squared.NMFProblem, holed: bool, refine: bo
         # A zero would stay zero for ever.
         starts.append(_normalised(_normalised(h.T * profile**_EVEN) + 0.1 * profile))
     if refine:
-        one_pass = partial(_step, Block(0, (x,)), holed=holed)
+        one_pass = partial(_step, Block(0, x), holed=holed)
         found = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
         starts = [_normalised(own.model[0].ht + 0.02 * profile) for own in found]
     return starts
@@ -136,7 +131,7 @@ def _descend(
     losses, streaks = np.full(len(starts), np.inf), np.zeros(len(starts))
     rejected = np.zeros(len(starts), bool)
     while True:
-        momenta = np.maximum(streaks - 1, 0) / (streaks + 2)
+        momenta = momentum_after(np.maximum(streaks - 1, 0))
         trials = [
             _normalised(pushed(*own, _LOWEST)) for own in zip(now, before, momenta, strict=True)
         ]

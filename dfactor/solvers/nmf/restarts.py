@@ -9,17 +9,12 @@ from scipy.optimize import linear_sum_assignment
 from dfactor.engine import Blocks, spread
 from dfactor.ops.arrays import Array, divide
 from dfactor.solvers.loop import Stop
+from dfactor.solvers.nmf.first_pass import FirstPass
 from dfactor.solvers.nmf.hals import Descent, Query
 from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.nmf.squared import (
-    SAMPLE_ITERATIONS,
-    block_sums,
-    cleaned,
-    in_unit,
-    surveyed,
-    working_unit,
-)
+from dfactor.solvers.nmf.squared import SAMPLE_ITERATIONS, block_sums
 from dfactor.solvers.screening import Survey
 
 _MATCHING_ROUNDS = 10
@@ -51,17 +46,13 @@ class Restarts:
     def open(cls, data: Blocks, k: int, stop: Stop, seed: int) -> "Restarts":
         """One pass, which checks the data and draws a sample that can bear `k` components."""
         data.announce("hals, with shared restarts", "1, then mostly 3 to 10 if the data is sampled")
-        survey, sample = surveyed(data, None, k, seed)
+        first = FirstPass.of(data, NMFProblem(k, seed=seed))
+        sample, survey, objective = first.sample, first.survey, SquaredObjective(first.energy)
         if not survey.few_gaps(k):
             survey.require_complete(data.run.method)
-        unit = working_unit(survey.energy / survey.rows / survey.present.sum())
-        objective = SquaredObjective(survey.energy / unit**2)
-        data, sample = cleaned(data, sample, survey, survey.present)
-        if unit != 1:
-            data, sample = in_unit(data, sample, unit)
         small = _OneThread(sample.x, sample.weights, objective)
         stop = replace(stop, noise=1e-14 * objective.energy)
-        return cls(data, small, not sample.threshold, survey, unit, stop, seed)
+        return cls(first.data, small, not sample.threshold, survey, first.unit, stop, seed)
 
     def on_sample(self, k: int, count: int) -> tuple[list[Descent], int]:
         """`count` random starts, each at its optimum on the sample; and the most iterations."""

@@ -70,8 +70,9 @@ class SampleProblem:
     def eased(self, start: Factor) -> Factor:
         """Raise the penalty on overlap by steps. All at once, it would freeze the first guess."""
         overlap = _GENTLE_OVERLAP
-        while overlap < min(self.objective.overlap, 1):
-            descent = Descent(start, replace(self.objective, overlap=overlap), self.x.dtype)
+        while overlap < min(self.objective.penalty.overlap, 1):
+            penalty = replace(self.objective.penalty, overlap=overlap)
+            descent = Descent(start, replace(self.objective, penalty=penalty), self.x.dtype)
             start = iterate(descend([descent], self.evaluate), Stop(1e-3, 30)).model.best
             overlap *= 2
         return start

@@ -8,7 +8,6 @@ import numpy as np
 from dfactor.engine import Block
 from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import Array
-from dfactor.ops.divergence import SQUARED
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.weighted.scores import RowProblem, best_rows, with_gap_prior
 from dfactor.solvers.projection import Gaps, Projection, scores
@@ -25,7 +24,7 @@ def scorer(problem: RowProblem, cell_weights: bool) -> Callable[[Block], Array]:
 
 def shares_gram(problem: RowProblem, cell_weights: bool) -> bool:
     """Whether all complete samples have one Gram matrix."""
-    return problem.divergence == SQUARED and not (problem.layout.listed or cell_weights)
+    return problem.divergence.is_quadratic and not (problem.layout.listed or cell_weights)
 
 
 def projection(problem: RowProblem) -> Projection:

@@ -17,10 +17,11 @@ from dfactor.ops.arrays import (
     scale_rows,
     with_values,
 )
-from dfactor.ops.divergence import SQUARED
 from dfactor.ops.gaps import gap_rows
 from dfactor.solvers.nmf import outer, squared, weighted
+from dfactor.solvers.nmf.first_pass import FirstPass
 from dfactor.solvers.nmf.objective import SquaredObjective
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.sample import SampleProblem
 
 _LEAST_DENSITY = 0.35
@@ -29,7 +30,7 @@ _UNEVEN = 100
 
 
 def guess(
-    problem: squared.NMFProblem,
+    problem: NMFProblem,
     tensor: weighted.Tensor,
     sample: weighted.Tensor,
     restart: int,
@@ -42,24 +43,19 @@ def guess(
     assert isinstance(problem.init, str)
     init = "random" if restart else problem.init
     dense_enough = tensor.density >= _LEAST_DENSITY
-    searches = tensor.divergence == SQUARED or not tensor.few_gaps(problem.components)
+    searches = tensor.divergence.is_quadratic or not tensor.few_gaps(problem.components)
     if searches and dense_enough and problem.solver != "mu":
-        own = squared.NMFProblem(problem.components, init=init, sizes=problem.sizes, as_start=True)
-        own = replace(
-            own, tol=_TOL, max_iter=squared.SAMPLE_ITERATIONS, seed=problem.seed + restart
-        )
+        plain = NMFProblem(problem.components, init=init, tol=_TOL, sizes=problem.sizes)
+        plain = replace(plain, max_iter=squared.SAMPLE_ITERATIONS, seed=problem.seed + restart)
         step = partial(_values, layout=tensor.layout, holdout=holdout, gap=np.nan)
-        found = squared.solve(tensor.data.with_step(step), own)
-        first = found.factor.lengths, found.totals
-        return weighted.Guess(_balanced(tensor, np.nan_to_num(found.factor.h), first), True)
+        factor, totals = squared.rough_fit(squared.begin(tensor.data.with_step(step), plain), plain)
+        return weighted.Guess(_balanced(tensor, factor.h, (factor.lengths, totals)), True)
     if init == "random" or (problem.sizes and (tensor.layout.listed or not dense_enough)):
         return None
     gap = np.nan if dense_enough else 0.0
     data = sample.data.with_step(partial(_values, layout=sample.layout, holdout=holdout, gap=gap))
-    survey, rows = squared.surveyed(data, None, problem.components, problem.seed)
-    rows = squared.cleaned(data, rows, survey, survey.present)[1]
-    x = rows.x / squared.working_unit(survey.energy / survey.rows / survey.width)
-    small = SampleProblem(x, rows.weights, SquaredObjective(0.0))
+    rows = FirstPass.of(data, replace(problem, sizes=())).sample
+    small = SampleProblem(rows.x, rows.weights, SquaredObjective(0.0))
     h = small.starts(init, problem.components, 1, problem.seed)[0].h
     return weighted.Guess(_balanced(tensor, h, None), False)
 
@@ -114,4 +110,4 @@ def _values(block: Block, layout: weighted.CellLayout, holdout: int | None, gap:
     x = join(parts) if parts else block.x
     if roots is not None:
         x = scale_rows(x, roots[index]) if block.transposed else scale_columns(x, roots)
-    return replace(block, arrays=(x,))
+    return replace(block, x=x, aux={})

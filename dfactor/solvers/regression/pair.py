@@ -85,7 +85,7 @@ class View:
     def patch(self, block: Block) -> Patch:
         if self.x is not None:
             return Patch(self.inputs(self.used(self.x)), self.used(as_rows(block.x.T)), block.start)
-        y, x = (self.used(array, block.start) for array in block.arrays)
+        y, x = (self.used(array, block.start) for array in (block.x, block.aux["inputs"]))
         return Patch(self.inputs(x), y, 0)
 
     def tiles(self, block: Block) -> Iterator[Patch]:

@@ -146,7 +146,7 @@ def _read(
 def _read_by_target(
     pair: Pair, x: Array, edges: Sequence[int], loss: Divergence, origin: Origin | None
 ) -> tuple[View, Survey, Negatives | None, list[Any]]:
-    survey, empty = _screen_inputs(Block(0, (x,)))
+    survey, empty = _screen_inputs(Block(0, x))
     view = replace(pair.view, x=split_gaps(x)[0], dropped=np.flatnonzero(empty))
     gaps, negatives, found = pair.blocks.reduce(
         "sums", _by_target, _views(view, edges), loss, origin
@@ -159,7 +159,7 @@ def _read_by_target(
 def _by_time(
     block: Block, view: View, edges: Sequence[int], loss: Divergence, origin: Origin | None
 ) -> tuple[Any, ...]:
-    survey, empty = _screen_inputs(block.with_x(block.arrays[1]))
+    survey, empty = _screen_inputs(block.with_x(block.aux["inputs"]))
     energy, gaps, negatives = screen_targets(block, loss)
     if gaps is not None:
         empty |= gaps.sum(axis=1) == block.x.shape[1]
@@ -182,14 +182,14 @@ def _by_target(
     for view in views:
         patch = view.patch(block)
         if patch.y.shape[0] < block.x.shape[1]:
-            energy = screen(Block(0, (patch.y,))).energy
+            energy = screen(Block(0, patch.y)).energy
         found.append(_cross(patch, origin, gaps is not None, float(energy.sum())))
     return 0 if gaps is None else gaps.sum(axis=0), negatives, tuple(found)
 
 
 def _screen_inputs(block: Block) -> tuple[Survey, Array]:
     """The survey, and which rows are all NaN."""
-    screened = screen(Block(block.start, (block.x,)), non_negative=True)
+    screened = screen(Block(block.start, block.x), non_negative=True)
     empty = np.ones(block.x.shape[0], bool)
     empty[screened.block.index - block.start] = False
     return screened.survey, empty

@@ -1,6 +1,6 @@
 """Fits the targets with the weighted solver, and then the rows that had no comparison.
 
-The blocks hold the four arrays that `Targets` returns.
+The blocks hold what `Targets` returns: b, and the auxiliary `weights`, `counts` and `summary`.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, divide, scale_rows, with_values
 from dfactor.ops.divergence import Divergence
 from dfactor.solvers.nmf import weighted
+from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.uncoupled.targets import COMPARISONS, MEAN, SIZE
 
 
@@ -34,7 +35,7 @@ def solve(
     summary: Array,
     sizes: tuple[int, ...],
     divergence: Divergence,
-    problem: weighted.WeightedProblem,
+    problem: NMFProblem,
     even_rows: bool,
 ) -> Fit:
     """With `even_rows`, every row is fitted at the size of a typical one."""
@@ -55,19 +56,17 @@ def solve(
 
 
 def _targets_only(block: Block, typical: float) -> Block:
-    b, a, _, summary = block.arrays
-    if typical:
-        b = scale_rows(b, divide(typical, summary[:, SIZE]))
-    return replace(block, arrays=(b, a))
+    b = scale_rows(block.x, divide(typical, block.aux["summary"][:, SIZE])) if typical else block.x
+    return replace(block, x=b, aux={"weights": block.aux["weights"]})
 
 
 def _summary(block: Block) -> Array:
-    return np.asarray(block.arrays[3])
+    return np.asarray(block.aux["summary"])
 
 
 def _mean_prediction(block: Block, sizes: tuple[int, ...], others: list[Array]) -> Array:
     """What a row of ones predicts, over the row's indexed cells; over all if it has none."""
-    counts = block.arrays[2]
+    counts = block.aux["counts"]
     y = weighted.predict(others, np.unravel_index(counts.indices, sizes))
     totals, n = with_values(counts, counts.data * y).sum(axis=1), counts.sum(axis=1)
     everywhere = np.prod([factor.mean(axis=0) for factor in others], axis=0).sum()

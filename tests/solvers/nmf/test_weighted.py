@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 from dfactor.engine import Blocks, Run
 from dfactor.ops.divergence import SQUARED, divergence_of
-from dfactor.solvers.nmf.weighted import CellLayout, Tensor, WeightedProblem, solve
+from dfactor.solvers.nmf.problem import NMFProblem
+from dfactor.solvers.nmf.weighted import CellLayout, Tensor, solve
 
 RNG = np.random.default_rng(0)
 A = RNG.integers(0, 3, (9, 5, 4)) * (np.arange(9) != 2)[:, None, None]
@@ -19,9 +20,9 @@ def fitted(divergence=SQUARED, **options):
     b, a = (sp.csr_array((own.reshape(9, -1)[cells], cells), (9, 20)) for own in (B, A))
     with Run("test") as run:
         tensor = Tensor.of(
-            Blocks(run, b, a), CellLayout((5, 4), listed=True), divergence, clip=True
+            Blocks(run, b, {"weights": a}), CellLayout((5, 4), listed=True), divergence, clip=True
         )
-        found = solve(tensor, WeightedProblem(2, ridge=0.5, tol=0, **options))
+        found = solve(tensor, NMFProblem(2, ridge=0.5, tol=0, **options))
         return found, found.factors(fill=found.centre)
 
 

@@ -9,13 +9,13 @@ c = (M / rank)^(1 / order), where M = sum b / sum a. Up to a constant, a cell's 
 The data is a `Blocks` of the tensor unfolded along its first mode, with the other modes flattened
 in C order. A `CellLayout` gives the sizes of those modes, and says how a block is to be read:
 
-- ``listed=True``: CSR rows of b, with a as a CSR companion of the same pattern, or else 1. Only
-  stored cells exist, stored zeros too. Nothing of the flattened width is allocated.
-- otherwise: values, dense or CSR, in which NaN is a gap, with an optional companion of weights.
+- ``listed=True``: CSR rows of b, with a as auxiliary `weights` of the same pattern, or else 1.
+  Only stored cells exist, stored zeros too. Nothing of the flattened width is allocated.
+- otherwise: values, dense or CSR, in which NaN is a gap, with optional auxiliary `weights`.
 
-    tensor = Tensor.of(Blocks(run, b, a), Layout(shape[1:], listed=True), divergence, clip=True)
-    found = solve(tensor, Problem(10, ridge="auto", max_iter=30, tol=0))
-    factors = found.factors(fill=found.centre)   # rows without a cell get `fill`
+    data, layout = Blocks(run, b, {"weights": a}), CellLayout(shape[1:], listed=True)
+    fit = solve(Tensor.of(data, layout, divergence, clip=True), NMFProblem(10, ridge="auto"))
+    factors = fit.factors(fill=fit.centre)       # rows without a cell get `fill`
     values = predict(factors, codes)             # codes: an integer array for each mode
 
 `Tensor.of` is one pass. It refuses a target outside the loss's domain, or with `clip` moves it
@@ -24,25 +24,9 @@ but the first, whose factor stays with the blocks until `factors` collects it.
 """
 
 from dfactor.solvers.nmf.weighted.cells import predict
+from dfactor.solvers.nmf.weighted.fitting import Guess, require_room
 from dfactor.solvers.nmf.weighted.layout import CellLayout
-from dfactor.solvers.nmf.weighted.penalty import Penalty
-from dfactor.solvers.nmf.weighted.solving import (
-    Guess,
-    WeightedProblem,
-    WeightedResult,
-    require_room,
-    solve,
-)
+from dfactor.solvers.nmf.weighted.solving import solve
 from dfactor.solvers.nmf.weighted.tensor import Tensor
 
-__all__ = [
-    "CellLayout",
-    "Guess",
-    "Penalty",
-    "Tensor",
-    "WeightedProblem",
-    "WeightedResult",
-    "predict",
-    "require_room",
-    "solve",
-]
+__all__ = ["CellLayout", "Guess", "Tensor", "predict", "require_room", "solve"]

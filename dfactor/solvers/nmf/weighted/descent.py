@@ -16,10 +16,10 @@ from dfactor.engine.partition import merge
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.sampling import uniform
-from dfactor.solvers.loop import pushed
+from dfactor.solvers.loop import momentum_after, pushed
+from dfactor.solvers.nmf.penalty import Penalty, Size, Terms
 from dfactor.solvers.nmf.weighted.cells import Cells
 from dfactor.solvers.nmf.weighted.layout import CellLayout
-from dfactor.solvers.nmf.weighted.penalty import Penalty, Size, Terms
 from dfactor.solvers.nmf.weighted.rules import (
     MOST_SHRINKAGE,
     LeastSquares,
@@ -128,7 +128,7 @@ def descend(
         return own, *(Size.of(f[at], None if shares is None else shares[at]) for f, at in known)
 
     while True:
-        momentum = max(streak - 1, 0) / (streak + 2) if accelerate else 0.0
+        momentum = momentum_after(max(streak - 1, 0)) if accelerate else 0.0
         others = [setting.ahead(*pair, momentum) for pair in zip(now, before, strict=True)]
         terms = penalty.terms(sizes(first, others), 0)
         model = setting, tuple(others), terms, momentum
@@ -204,8 +204,8 @@ def _begin(
     present = np.ones(block.x.shape[0], bool)
     for rows, cells in setting.layout.tiles(block):
         present[rows] = cells.has_cells
-    if setting.layout.trailing:
-        start = np.array(block.arrays[-1], np.float64)
+    if "start" in block.aux:
+        start = np.array(block.aux["start"], np.float64)
         np.maximum(start, 1e-12 * setting.scale, out=start)
     else:
         start = setting.start(block.index, 0)

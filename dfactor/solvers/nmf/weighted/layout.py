@@ -37,8 +37,6 @@ class CellLayout:
     headroom: float = 1e-6
     """Targets are kept this far under the ceiling, which makes that a barrier. Without one, a
     prediction that touches the ceiling blocks every step of its row."""
-    trailing: int = 0
-    """1 if the block's last array is not data, but the start of the first factor."""
     room: int = 2**20
     """The most numbers in any one working array."""
     depth: int = 1
@@ -59,7 +57,7 @@ class CellLayout:
         if stays_sparse := self.sparse_zeros and is_sparse(x) and not self.listed:
             holed = holed_rows(locate_gaps(x))[0]  # Each of a few is a dense tile of its own.
         stays_sparse = self.listed or (stays_sparse and len(holed) <= x.shape[0] // _HOLED_ROWS + 1)
-        own = block.arrays[: len(block.arrays) - self.trailing]
+        given = [x, block.aux["weights"]] if "weights" in block.aux else [x]
         height = max(self.room // self.depth, 1)
         if stays_sparse:
             cells = height if len(self.sizes) > 1 else self.room
@@ -69,7 +67,7 @@ class CellLayout:
             cuts, cells = [], min(max(_CACHED_CELLS, _DENSE_ROWS * width), self.room)
             height = min(height, max(cells // width, 1))
         for start, stop in pairwise(sorted({*cuts, *range(0, x.shape[0], height), x.shape[0]})):
-            arrays = [row_range(array, start, stop) for array in own]
+            arrays = [row_range(array, start, stop) for array in given]
             if self.listed:
                 tile = self._listed(*arrays)
             elif stays_sparse and start not in holed:

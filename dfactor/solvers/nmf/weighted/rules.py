@@ -13,15 +13,17 @@ import numpy as np
 
 from dfactor.ops import grams, weighing
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.divergence import KULLBACK_LEIBLER, Divergence
+from dfactor.ops.divergence import Divergence
+from dfactor.solvers.nmf.penalty import Terms
 from dfactor.solvers.nmf.weighted.cells import Cells, Factors
-from dfactor.solvers.nmf.weighted.penalty import Terms
 
 RuleSums: TypeAlias = tuple[Array, Array, Array]
 """Two arrays with a row for each row of the factor, and the loss of each row."""
 Losses: TypeAlias = Callable[[Array], Array]
 """The loss of each row of a trial factor."""
 
+FLOOR = 1e-12
+"""The least entry of a factor, as a share of the centre, under the rules that need y > 0."""
 _SWEEPS = 10
 MOST_SHRINKAGE = 1e-3
 """From a prediction that has collapsed, Newton's method can only double it at each step."""
@@ -81,7 +83,7 @@ class Multiplicative:
     exponent: float
 
     def sums(self, cells: Cells, factors: Factors, mode: int) -> RuleSums:
-        with_loss = mode == 0 or self.divergence.ceiling < np.inf
+        with_loss = mode == 0 or self.divergence.is_bounded
         return split_gradient(self.divergence, cells, factors, mode, with_loss)
 
     def step(self, factor: Array, sums: RuleSums, terms: Terms, losses: Losses) -> Array:
@@ -91,7 +93,7 @@ class Multiplicative:
         def trial(length: Array | float) -> Array:
             return np.maximum(factor * ratio ** (self.exponent * length), self.floor)
 
-        if self.divergence.ceiling == np.inf:
+        if not self.divergence.is_bounded:
             return trial(1.0)
         return backtrack(factor, trial, up - down, sums[2], terms, losses)
 
@@ -128,7 +130,7 @@ def warmed(rule: UpdateRule, cells: Cells, factors: Factors, terms: Terms, steps
         return grams.sweep_each(*terms.added(gram, cross), w, _SWEEPS * steps)
     losses = partial(first_losses, rule.divergence, cells, others)
     for _ in range(steps):
-        if rule.divergence.ceiling < np.inf:
+        if rule.divergence.is_bounded:
             sums = rule.sums(cells, (w, *others), 0)
         else:
             sums = split_gradient(rule.divergence, cells, (w, *others), 0, with_loss=False)
@@ -146,7 +148,7 @@ def split_gradient(
 ) -> RuleSums:
     """sum phi'' b+ h and sum phi'' (a y + b-) h"""
     y = cells.predictions(factors) if y is None else y
-    if divergence == KULLBACK_LEIBLER:
+    if divergence.skips_zeros:
         down, up = cells.total(cells.b / y, factors, mode), cells.total_weight(factors, mode)
     else:
         terms = weighing.slopes(cells.a, cells.b, y, divergence.curvature(y))

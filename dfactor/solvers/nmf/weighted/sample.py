@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -40,11 +39,13 @@ def _drawn(tensor: Tensor, share: float, seed: int, run: Run) -> Tensor | None:
     size = tensor.cells * _CELL_BYTES if layout.listed else 2 * data.shape[0] * data.row_bytes
     if not data.fits(share * size / 4):
         return None
-    heavy, beta = _HEAVY * tensor.energy / tensor.weight, getattr(tensor.divergence, "beta", 0)
+    heavy, beta = _HEAVY * tensor.energy / tensor.weight, tensor.divergence.degree
     parts = data.reduce("sample", _draw, layout, share, heavy if beta >= 1 else np.inf, beta, seed)
-    _, index, *arrays = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
-    renumber = partial(_renumbered, index=np.concatenate(index))
-    rows_in_memory = Blocks(run, *map(join, arrays), prepare=[renumber], transposed=data.transposed)
+    parts.sort(key=lambda part: part.start)
+    renumber = partial(_renumbered, index=np.concatenate([part.index for part in parts]))
+    x = join([part.x for part in parts])
+    aux = {name: join([part.aux[name] for part in parts]) for name in parts[0].aux}
+    rows_in_memory = Blocks(run, x, aux, prepare=[renumber], transposed=data.transposed)
     if not rows_in_memory.reduce("values", _holds_values, layout):
         return None
     return Tensor.of(rows_in_memory, layout, tensor.divergence, clip=layout.clip is not None)
@@ -52,7 +53,7 @@ def _drawn(tensor: Tensor, share: float, seed: int, run: Run) -> Tensor | None:
 
 def _draw(
     block: Block, layout: CellLayout, share: float, heavy: float, beta: float, seed: int
-) -> Any:
+) -> list[Block]:
     """The loss has degree beta, so shrinking a row that is drawn more often restores its weight."""
     excess = np.ones(block.x.shape[0])
     for rows, cells in layout.tiles(block) if heavy < np.inf else ():
@@ -61,9 +62,9 @@ def _draw(
             1, 1 / share
         )
     chosen = np.flatnonzero(uniform(seed - 1, block.index) < share * excess)
-    x, *others = (as_rows(array)[chosen] for array in block.arrays)
-    x = scale_rows(x, excess[chosen] ** (-1 / max(beta, 1)))
-    return [(block.start, block.index[chosen], x, *others)]
+    x = scale_rows(block.x[chosen], excess[chosen] ** (-1 / max(beta, 1)))
+    aux = {name: as_rows(rows)[chosen] for name, rows in block.aux.items()}
+    return [Block(block.start, x, aux, kept=block.index[chosen])]
 
 
 def _renumbered(block: Block, index: Array) -> Block:

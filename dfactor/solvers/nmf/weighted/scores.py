@@ -7,18 +7,18 @@ import numpy as np
 from dfactor.engine import Block
 from dfactor.ops import grams
 from dfactor.ops.arrays import Array, divide
-from dfactor.ops.divergence import SQUARED, Divergence
+from dfactor.ops.divergence import Divergence
+from dfactor.solvers.nmf.penalty import Terms
 from dfactor.solvers.nmf.weighted.cells import Cells
 from dfactor.solvers.nmf.weighted.layout import CellLayout
-from dfactor.solvers.nmf.weighted.penalty import Terms
 from dfactor.solvers.nmf.weighted.rules import (
+    FLOOR,
     MOST_SHRINKAGE,
     Multiplicative,
     shortfall,
     split_gradient,
     warmed,
 )
-from dfactor.solvers.nmf.weighted.solving import FLOOR
 from dfactor.solvers.nmf.weighted.tensor import check
 
 _WARM_UP = 3
@@ -50,14 +50,14 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
     known = _known(problem)
     layout = replace(problem.layout, depth=rank + grams.packed_size(rank))
     others = tuple(np.nan_to_num(factor).astype(np.float64) for factor in problem.others)
-    if problem.divergence != SQUARED:
+    if not problem.divergence.is_quadratic:
         others = tuple(np.maximum(factor, FLOOR * factor.max()) for factor in others)
     problem = replace(problem, others=others)
     w = np.full((block.x.shape[0], rank), np.nan)
     for rows, tile in layout.tiles(block):
         cells = tile.among(known)
         check(block, rows, cells, problem.divergence)
-        if problem.divergence == SQUARED:
+        if problem.divergence.is_quadratic:
             found = _least_squares(cells, problem)
         else:
             found = _by_barriers(cells, problem, _TOL[block.x.dtype.itemsize])
@@ -68,7 +68,8 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
 def _known(problem: RowProblem) -> tuple[Array, ...]:
     """Which indices say something of a row's scores. A count where no component has any mass
     could only be met by raising them all."""
-    beta, weights = getattr(problem.divergence, "beta", 1), problem.layout.feature_weights
+    beta, weights = problem.divergence.degree, problem.layout.feature_weights
+    beta = 1 if problem.divergence.is_bounded else beta  # Near 0, it is the loss of counts.
     if not 0 < beta < 2:
         return tuple(~np.isnan(factor[:, 0]) for factor in problem.others)
     scales = 1 if weights is None or len(problem.others) > 1 else weights[:, None] ** (1 / beta)
@@ -112,7 +113,7 @@ def _newton(cells: Cells, problem: RowProblem, start: Array | None, tol: float) 
     else:
         trial = np.maximum(start, floor)
     # Under the exact Hessian, the error after a step is about the square of that step.
-    last_step = tol**0.75 if divergence.convex and divergence.ceiling == np.inf else tol
+    last_step = tol**0.75 if divergence.convex and not divergence.is_bounded else tol
     moving, losses, slopes = np.arange(len(w)), np.full(len(w), np.inf), np.zeros(w.shape)
     for _ in range(_NEWTON_STEPS):
         loss, gradient, goal, size = _newton_step(cells, problem, trial, tol)
@@ -125,7 +126,7 @@ def _newton(cells: Cells, problem: RowProblem, start: Array | None, tol: float) 
         trial = np.maximum(trial, floor[moving])
         ends = good & (size <= last_step)
         # A step that is not checked may only move away from a ceiling.
-        w[moving[ends]] = (goal if divergence.ceiling == np.inf else now * (goal > 0))[ends]
+        w[moving[ends]] = (goal if not divergence.is_bounded else now * (goal > 0))[ends]
         stuck = ~good & (np.abs(trial - now).max(axis=1) <= _STUCK * now.max(axis=1))
         if not (still := ~ends & ~stuck).any():
             break
@@ -149,7 +150,7 @@ def _newton_step(cells: Cells, problem: RowProblem, w: Array, tol: float) -> tup
     # Without curvature, as in a row of zeros, the gradient alone says that a score is not needed.
     start = w * hessian.any(axis=1, keepdims=True)
     rhs = grams.times_each(hessian, w) - gradient
-    if divergence.ceiling < np.inf:
+    if divergence.is_bounded:
         goal = grams.pivot_each(hessian, rhs, start)
     else:
         goal = grams.sweep_each(hessian, rhs, start, _SWEEPS, tol / 10)

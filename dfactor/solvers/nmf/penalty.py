@@ -1,7 +1,12 @@
 """The penalties, and the quadratic that each leaves for a row of one factor.
 
-The centred ridge is ridge / 2 |F - c|^2 for each factor. The others are those of
-`dfactor.solvers.nmf.objective` for any order: each weighs a factor by the lengths of the rest.
+For a matrix, with w and h the columns of W and the rows of H:
+
+    sum over components of  l2 |w|^2 |h|^2 / 2 + l1_w |w|_1 |h| + l1_h |h|_1 |w|
+    + sum over pairs of components of  overlap |w| |w*| <h, h*>
+
+Each weighs a factor by the lengths of the rest, so rescaling them cannot escape it. That carries
+over to tensors. The centred ridge is ridge / 2 |F - c|^2 for each factor.
 """
 
 from collections.abc import Sequence
@@ -70,6 +75,16 @@ class Penalty:
     @property
     def active(self) -> bool:
         return bool(any(self.l1) or self.l2 or self.overlap or self.ridge)
+
+    def transposed(self) -> "Penalty":
+        """For the same matrix with its factors exchanged."""
+        return replace(self, l1=self.l1[::-1], overlap_mode=1 - self.overlap_mode)
+
+    def in_units(self, energy: float, shape: Sequence[int], curvature: float = 1.0) -> "Penalty":
+        """From one that is free of units, for data of this sum of squares and a loss of this
+        curvature. An L1 penalty is in units of the length of a typical slice of its mode."""
+        l1 = (curvature * own * (energy / n) ** 0.5 for own, n in zip(self.l1, shape, strict=False))
+        return replace(self, l1=tuple(l1), l2=curvature * self.l2, overlap=curvature * self.overlap)
 
     def value(self, sizes: Sequence[Size]) -> float:
         total = self.l2 / 2 * (_lengths(sizes) ** 2).sum()
