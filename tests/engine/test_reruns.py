@@ -17,7 +17,7 @@ from tests.containers import stored
 
 
 def costly(array):
-    return make_recipes([array], [0, *np.cumsum(array.chunks[0])])[0][0].costly
+    return make_recipes([array], (), [0, *np.cumsum(array.chunks[0])])[0][0].costly
 
 
 def clip(block):
