@@ -1,9 +1,9 @@
 """Matrix and tensor factorization for Dask, xarray and Zarr, out of core."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dfactor import accessor as accessor  # Registers ``.dfactor`` with xarray.
-from dfactor.importing import import_module
 from dfactor.models import METHODS
 from dfactor.version import VERSION
 

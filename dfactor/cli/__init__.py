@@ -3,11 +3,11 @@
 import atexit
 import gc
 import os
+from importlib import import_module
 from typing import Any
 
 import click
 
-from dfactor.importing import import_module
 from dfactor.urls import redacted
 from dfactor.version import VERSION
 

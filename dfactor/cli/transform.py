@@ -7,7 +7,7 @@ import click
 import dfactor
 from dfactor.cli.shared import computes, dim_option, name_option, overwrite_option
 from dfactor.io.export import check_table_target, export, is_table
-from dfactor.io.opening import format_of
+from dfactor.io.formats import detect
 from dfactor.labels.axes import joined
 from dfactor.store import Location, check_target, kind_of, write_dataset
 
@@ -50,7 +50,7 @@ def transform(
     check(output, overwrite=overwrite, inputs=inputs)
     fitted = dfactor.load(model)
     # A model of a table of cells reads its own records, which are no matrix.
-    records = format_of(Location.of(source)) in ("text", "Parquet") or kind_of(source) == "table"
+    records = detect(Location.of(source)) in ("text", "Parquet") or kind_of(source) == "table"
     of_cells = records and getattr(fitted, "table_columns", None)
     outputs = fitted.outputs(source if of_cells else dfactor.open(source, name), dim or None)
     if not outputs:

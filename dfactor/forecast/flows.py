@@ -15,6 +15,7 @@ from dfactor.forecast.dates import as_times, with_clock
 from dfactor.inputs.containers import as_matrix
 from dfactor.io import opening
 from dfactor.io.dask_frames import is_dask_frame
+from dfactor.io.formats import detect
 from dfactor.io.text import open_table
 from dfactor.labels.axes import Axis, Dims
 from dfactor.labels.matching import positions, some
@@ -122,9 +123,9 @@ def joined(known: Axis, given: Axis) -> tuple[Axis, Array]:
 
 
 def read_flows(path: PathLike, layout: FlowLayout) -> Flows:
-    """A Zarr store, which stays lazy, or a table in Parquet or text."""
+    """A Zarr store or a NetCDF file, which stays lazy, or a table in Parquet or text."""
     place = Location.of(path)
-    if place.is_zarr() or place.path.endswith(".nc"):
+    if detect(place) not in ("Parquet", "text"):
         flows = Flows.of(opening.open(path, layout.name), list(layout.time) or None)
     else:
         flows = Flows.of(read_frame(place, layout))

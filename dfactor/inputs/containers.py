@@ -20,7 +20,7 @@ from dfactor.io.dask_frames import Partitions, is_dask_frame, to_numpy, together
 from dfactor.io.lazy_arrays import chunked_if_stored
 from dfactor.io.opening import is_anndata
 from dfactor.io.sources import noted_sources
-from dfactor.io.zarr_chunks import read_directly
+from dfactor.io.zarr_reads import in_batches, with_checked_reads
 from dfactor.io.zarr_stores import from_zarr_array, with_zeros_restored
 from dfactor.labels.axes import COMPONENT, FEATURE, SAMPLE, Axis, Dims, Part, named_dims
 from dfactor.labels.matching import positions, renamed, some
@@ -184,8 +184,8 @@ def _checked(matrix: Matrix) -> Matrix:
                 f"Found data with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
             )
     if isinstance(values, da.Array):
-        values, sources = read_directly(values)
-        return replace(matrix, values=values, sources=(*matrix.sources, *sources))
+        values, sources = with_checked_reads(values)
+        return replace(matrix, values=in_batches(values), sources=(*matrix.sources, *sources))
     if isinstance(values, np.ndarray) or getattr(values, "format", None) == "csr":
         return matrix
     return replace(matrix, values=as_rows(values))

@@ -21,7 +21,7 @@ import zarr
 from dfactor.io import hdf5
 from dfactor.io.lazy_arrays import from_reader, lazy_compressed, row_chunks
 from dfactor.io.sources import sources_of
-from dfactor.io.zarr_chunks import direct_if_plain, location_of, read_directly
+from dfactor.io.zarr_reads import checked, location_of, with_checked_reads
 from dfactor.store import Location
 
 MAPPINGS = ("layers", "obsm", "varm", "obsp", "varp")
@@ -114,7 +114,7 @@ def lazy_if_stored(values: Any) -> Any:
 
 def lazy_matrix(node: Any, place: Location) -> Any:
     if isinstance(node, zarr.Array):
-        return read_directly(da.from_zarr(node))[0]
+        return with_checked_reads(da.from_zarr(node))[0]
     if hasattr(node, "dtype"):
         stored = hdf5.StoredArray.of(node, place)
         chunks = row_chunks(node.shape, node.dtype.itemsize, node.chunks)
@@ -123,7 +123,7 @@ def lazy_matrix(node: Any, place: Location) -> Any:
         )
     described = ad.io.sparse_dataset(node)
     data, indices = (
-        direct_if_plain(own) if isinstance(own, zarr.Array) else hdf5.StoredArray.of(own, place)
+        checked(own) if isinstance(own, zarr.Array) else hdf5.StoredArray.of(own, place)
         for own in (node["data"], node["indices"])
     )
     by_column = described.format == "csc"

@@ -47,9 +47,14 @@ def even(size: int, step: float) -> tuple[int, ...]:
     return (step,) * whole + (rest,) * (rest > 0 or not whole)
 
 
-def row_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int] | None = None) -> Chunks:
+def row_chunks(
+    shape: Sequence[int],
+    itemsize: int,
+    stored: Sequence[int] | None = None,
+    most: int = _CHUNK_BYTES,
+) -> Chunks:
     """Whole rows where they fit, in multiples of the `stored` chunks so that none is read twice."""
-    sizes, room = list(stored or [1] * len(shape)), chunk_bytes() / itemsize
+    sizes, room = list(stored or [1] * len(shape)), min(chunk_bytes(), most) / itemsize
     for axis in reversed(range(len(shape))):
         sizes[axis] = min(sizes[axis] * max(int(room // prod(sizes)), 1), max(shape[axis], 1))
     return tuple(map(even, shape, sizes))

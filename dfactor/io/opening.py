@@ -2,26 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-import zarr
-
+from dfactor.io.formats import detect, require_extra
 from dfactor.io.sources import marked
-from dfactor.io.zarr_chunks import with_direct_readers
+from dfactor.io.zarr_reads import with_checked_variables
 from dfactor.io.zarr_stores import open_zarr
 from dfactor.store import Location
-
-Format: TypeAlias = Literal["Zarr", "AnnData", "HDF5", "NetCDF", "NumPy", "Parquet", "10x", "text"]
-
-_MAGIC: dict[bytes, Format] = {
-    b"\x89HDF": "HDF5",
-    b"CDF\x01": "NetCDF",
-    b"CDF\x02": "NetCDF",
-    b"\x93NUM": "NumPy",
-    b"PAR1": "Parquet",
-}
-_MATRIX_MARKET = ("matrix.mtx", "matrix.mtx.gz")
 
 
 def open(
@@ -70,7 +57,7 @@ def _open(
     decimal: str | None,
     header: bool | None,
 ) -> Any:
-    kind = format_of(place)
+    kind = detect(place)
     labels = [labels] if isinstance(labels, str) else labels
     given = {"name": name, "labels": labels, "separator": separator}
     given |= {"decimal": decimal, "header": header}  # type: ignore[dict-item]
@@ -80,9 +67,9 @@ def _open(
             raise ValueError(f"{place} is {kind} data, for which {option}= has no meaning")
     # Each reader is imported here: some are slow to load, and some need an extra.
     if kind == "Zarr":
-        return with_direct_readers(open_zarr(place, name))
+        return with_checked_variables(open_zarr(place, name))
     if kind in ("AnnData", "10x"):
-        _require("omics", "anndata", place)
+        require_extra("omics", "anndata", place)
         from dfactor.io import anndata_reading, tenx
 
         anndata_reading.install()
@@ -100,50 +87,17 @@ def _open(
     if kind == "Parquet":
         return array_files.open_parquet(place, labels)
     if kind == "HDF5":
-        _require("netcdf", "h5netcdf", place)
+        require_extra("netcdf", "h5netcdf", place)
         return array_files.open_netcdf(place, name, "h5netcdf")
     if kind == "NetCDF":
         return array_files.open_netcdf(place, name, "scipy")
     return array_files.open_npy(place)
 
 
-def format_of(place: Location) -> Format:
-    if place.is_zarr():
-        encoding = zarr.open(place.store(), mode="r").attrs.get("encoding-type")
-        return "AnnData" if encoding == "anndata" else "Zarr"
-    if not place.exists():
-        raise FileNotFoundError(f"There is nothing at {place}")
-    if place.path.endswith(_MATRIX_MARKET):
-        return "10x"
-    if place.fs.isfile(place.path):
-        kind = _MAGIC.get(place.fs.cat_file(place.path, 0, 4), "text")
-        return _format_of_hdf5(place) if kind == "HDF5" else kind
-    if any(name.endswith(_MATRIX_MARKET) for name in place.fs.ls(place.path, detail=False)):
-        return "10x"
-    if any(name.endswith(".parquet") for name in place.files()):
-        return "Parquet"
-    raise ValueError(f"{place} is not a Zarr store, a 10x folder or a folder of Parquet files")
-
-
-def _format_of_hdf5(place: Location) -> Format:
-    _require("netcdf" if place.path.endswith(".nc") else "omics", "h5py", place)
-    from dfactor.io import hdf5
-
-    with hdf5.reading(place) as file:
-        if file.attrs.get("encoding-type") == "anndata" or place.path.lower().endswith(".h5ad"):
-            return "AnnData"
-        return "10x" if any(f"{key}/barcodes" in file for key in file) else "HDF5"
-
-
 def _layer(adata: Any, name: str | None) -> Any:
     from dfactor.io.anndata_reading import layer_of
 
     return adata if name is None else layer_of(adata, name)
-
-
-def _require(extra: str, module: str, place: Location) -> None:
-    if find_spec(module) is None:
-        raise ImportError(f"Reading {place} needs {module}, which is in the extra {extra!r}")
 
 
 def is_anndata(data: Any) -> bool:

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from dfactor.engine.plan import holds_sparse, row_bytes
 from dfactor.io.lazy_arrays import Scratch, chunk_bytes, even, from_reader, row_chunks
-from dfactor.io.zarr_chunks import read_directly
+from dfactor.io.zarr_reads import with_checked_reads
 from dfactor.ops.arrays import Rows, csr, join
 from dfactor.store import Location
 
@@ -33,7 +33,7 @@ def is_in_columns(array: Any) -> bool:
 
 def in_rows(array: da.Array) -> da.Array:
     """The same matrix in even chunks of rows. `array` has one chunk along its rows."""
-    array, sources = read_directly(array)
+    array, sources = with_checked_reads(array)
     size, sparse = row_bytes(array), holds_sparse(array)
     chunks = even(array.shape[0], chunk_bytes() / max(size, 1)), (array.shape[1],)
     meta = sp.csr_array((0, 0), dtype=array.dtype) if sparse else array._meta
@@ -47,7 +47,7 @@ def well_chunked(values: Any) -> Any:
     """A dense array in even chunks, of whole rows unless that would take too much memory."""
     if not isinstance(values, da.Array):
         values = da.from_array(values, row_chunks(values.shape, values.itemsize), name=False)
-    lazy: Any = read_directly(values)[0]
+    lazy: Any = with_checked_reads(values)[0]
     stripe, stored = lazy.nbytes * lazy.chunksize[0] / lazy.shape[0], None
     if lazy.npartitions > lazy.numblocks[0] and stripe > _STRIPE_CHUNKS * chunk_bytes():
         stripes = [lazy.blocks[i] for i in range(lazy.numblocks[0])]

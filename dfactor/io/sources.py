@@ -10,7 +10,7 @@ from dask.task_spec import Task
 from fsspec.core import OpenFile
 
 from dfactor.engine.plan import SOURCES
-from dfactor.io.zarr_chunks import read_directly
+from dfactor.io.zarr_reads import with_checked_reads
 from dfactor.store import Location
 
 
@@ -42,7 +42,7 @@ def _places(data: Any) -> Iterator[str]:
         lazy = [data.data] if isinstance(data, xr.DataArray) and data.chunks else []
         yield from sources_of(*(data.values() if isinstance(data, xr.Dataset) else lazy))
     elif isinstance(data, da.Array):
-        yield from read_directly(data)[1]
+        yield from with_checked_reads(data)[1]
     elif hasattr(data, "to_dask_array") and not isinstance(data, pd.DataFrame):
         yield from (str(Location.of(own)) for step in data.expr.walk() for own in _paths(step))
 

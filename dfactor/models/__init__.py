@@ -1,9 +1,8 @@
 """Thin estimators: parameters in, labelled results out."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
-
-from dfactor.importing import import_module
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dfactor.inputs.annotated import CELL, axes_of
 from dfactor.io import opening
+from dfactor.io.formats import detect
 from dfactor.io.opening import is_anndata
 from dfactor.labels.axes import COMPONENT, FEATURE, Axis
 from dfactor.labels.matching import locate
@@ -64,7 +65,7 @@ def write_back(
     if not key or key.startswith(".") or {"/", "\\"} & set(key) or key == "zarr.json":
         raise ValueError(f"key={key!r} must be a plain name, without a slash")
     place = None if is_anndata(target) else Location.of(target)
-    if place and opening.format_of(place) != "AnnData":
+    if place and detect(place) != "AnnData":
         raise ValueError(f"{place} is not an AnnData. Make one of it with dfactor convert")
     if place:
         _require_writable(place)

@@ -21,8 +21,9 @@ from dfactor.engine.passes import add_tasks, task_name
 from dfactor.engine.spill import Spilled, fetch
 from dfactor.engine.threads import stop_if_cancelled
 from dfactor.io.dask_frames import is_dask_frame
+from dfactor.io.formats import detect
 from dfactor.io.text import open_table
-from dfactor.io.zarr_chunks import read_directly
+from dfactor.io.zarr_reads import with_checked_reads
 from dfactor.io.zarr_stores import open_zarr, with_zeros_restored
 from dfactor.records.table import RECORDS, RecordTable, plain_column
 from dfactor.store import Location, PathLike
@@ -102,14 +103,16 @@ def part_length() -> int:
 
 
 def _from_path(place: Location, wanted: _Wanted) -> RecordTable:
-    if place.is_zarr():
+    if (kind := detect(place)) == "Zarr":
         node = zarr.open(place.store(), mode="r")
         columns = wanted.among(sorted(node.array_keys()) if isinstance(node, zarr.Group) else [])
         return _from_arrays({own: open_zarr(place, own) for own in columns}, wanted)
-    if not place.exists():
-        raise FileNotFoundError(f"There is nothing at {place}")
-    if not place.fs.isdir(place.path) and place.fs.head(place.path, 4) != b"PAR1":
+    if kind == "text":
         return _from_text(place, wanted)
+    if kind != "Parquet":
+        raise ValueError(
+            f"The {wanted.name} must be Zarr, Parquet or text, but {place} is {kind} data"
+        )
     import dask.dataframe as dd  # Slow to import.
 
     return _from_frame(dd.read_parquet(_unpatterned(place), filesystem=place.fs), wanted)
@@ -180,7 +183,7 @@ def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> RecordTable:
     if all(own._in_memory for own in variables) or not variables[0].size:
         return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
     stored = next((own.chunks[0] for own in variables if own.chunks), _MOST_RECORDS)
-    read = [read_directly(own.chunk({own.dims[0]: stored}).data) for own in variables]
+    read = [with_checked_reads(own.chunk({own.dims[0]: stored}).data) for own in variables]
     frames = da.map_blocks(
         _frame, *(own for own, _ in read), names=list(arrays), meta=np.empty(0), token="records"
     )

@@ -14,7 +14,7 @@ import dfactor
 from dfactor.engine.plan import row_bytes
 from dfactor.inputs.containers import as_matrix
 from dfactor.inputs.targets import aligned
-from dfactor.io.zarr_chunks import DirectArray, direct_if_plain
+from dfactor.io.zarr_reads import checked
 from tests.annotated import COUNTS, LAYOUTS, STORES, cells, dense, read, write
 from tests.memory import peak_growth
 
@@ -103,16 +103,15 @@ def test_chunks_follow_stored_bytes(tmp_path):
     assert row_bytes(lazy) == pytest.approx(8 * x.nnz / 3040 + 4)
 
 
-def test_shards_are_decoded_directly(tmp_path):
+def test_a_damaged_shard_is_named(tmp_path):
     x = np.arange(1000.0).reshape(50, 20) * (np.arange(50) // 8 != 1)[:, None]
     stored = zarr.create_array(tmp_path / "x", data=x, chunks=(4, 5), shards=(16, 10))
-    direct = direct_if_plain(stored)
-    assert isinstance(direct, DirectArray)
-    assert_array_equal(direct[3:49, 2:20], x[3:49, 2:])
+    reader = checked(stored)
+    assert_array_equal(reader[3:49, 2:20], x[3:49, 2:])
     shard = tmp_path / "x/c/1/1"
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(ValueError, match="shard .* is damaged"):
-        direct[0:50, 0:20]
+        reader[0:50, 0:20]
 
 
 def test_damage_and_wrong_names_are_told(tmp_path):
@@ -139,7 +138,7 @@ def test_csc_stays_within_the_memory_limit(tmp_path):
     growth = peak_growth(
         f"""
         import dask, dfactor
-        from dfactor.data.containers import as_matrix
+        from dfactor.inputs.containers import as_matrix
         from dfactor.engine import Run
         def total(path):
             with Run("test") as run:

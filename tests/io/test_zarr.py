@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dfactor
 from dfactor.inputs.containers import as_matrix
-from dfactor.io.zarr_chunks import DirectArray, read_directly
+from dfactor.io.zarr_reads import in_batches, with_checked_reads
 from tests.containers import stored
 from tests.planted import ocean
 
@@ -18,36 +18,33 @@ pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 COUNTS = np.random.default_rng(0).poisson(0.7, (50, 9)).astype("i2")
 
 
-def is_direct(array):
-    return any(isinstance(task, DirectArray) for task in dict(array.dask).values())
-
-
 @pytest.mark.parametrize(
-    ("options", "direct"),
+    "options",
     [
-        ({}, True),
-        ({"compressors": None}, True),
-        ({"compressors": zarr.codecs.BloscCodec()}, True),
-        ({"compressors": zarr.codecs.GzipCodec()}, True),
-        ({"zarr_format": 2, "compressors": numcodecs.Zlib()}, True),
-        ({"zarr_format": 2, "order": "F"}, True),
-        ({"zarr_format": 2, "order": "F", "compressors": None}, True),
-        ({"zarr_format": 2, "order": "F", "compressors": numcodecs.Zlib()}, True),
-        ({"shards": (14, 8)}, True),
-        ({"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]}, False),
-        ({"serializer": zarr.codecs.BytesCodec(endian="big")}, False),
+        {},
+        {"compressors": None},
+        {"compressors": zarr.codecs.BloscCodec()},
+        {"compressors": zarr.codecs.GzipCodec()},
+        {"zarr_format": 2, "compressors": numcodecs.Zlib()},
+        {"zarr_format": 2, "order": "F"},
+        {"zarr_format": 2, "order": "F", "compressors": None},
+        {"zarr_format": 2, "order": "F", "compressors": numcodecs.Zlib()},
+        {"shards": (14, 8)},
+        {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]},
+        {"serializer": zarr.codecs.BytesCodec(endian="big")},
     ],
 )
-def test_direct_reads_equal_zarrs_own(tmp_path, options, direct):
+def test_reads_in_batches_equal_the_data(tmp_path, options):
     x = COUNTS.copy()
     x[:7] = 0  # These chunks are not stored at all.
     path = stored(x, tmp_path, (7, 4), **options)
 
     @given(chunks=st.tuples(st.integers(5, 50), st.integers(2, 9)))
     def check(chunks):
-        array, places = read_directly(da.from_array(zarr.open_array(path), chunks))
-        assert (is_direct(array), places) == (direct, (str(path),))
-        assert_array_equal(array.compute(), x)
+        array, places = with_checked_reads(da.from_array(zarr.open_array(path), chunks))
+        assert (in_batches(array).npartitions, places) == (1, (str(path),))
+        assert_array_equal(in_batches(array).compute(), x)
+        assert_array_equal(in_batches(array + 1).compute(), x + 1)
 
     check()
 
@@ -55,9 +52,12 @@ def test_direct_reads_equal_zarrs_own(tmp_path, options, direct):
 def test_xarrays_own_selection_and_decoding_are_respected(tmp_path):
     sst = ocean().fillna(0)
     sst.chunk(time=7).to_zarr(tmp_path / "a.zarr")
-    assert is_direct(read_directly(xr.open_zarr(tmp_path / "a.zarr").sst.data)[0])
+    assert (
+        in_batches(with_checked_reads(xr.open_zarr(tmp_path / "a.zarr").sst.data)[0]).npartitions
+        == 1
+    )
     backwards = xr.open_zarr(tmp_path / "a.zarr", chunks=None).sst[::-1].chunk(time=9)
-    assert_array_equal(read_directly(backwards.data)[0], sst[::-1])
+    assert_array_equal(in_batches(with_checked_reads(backwards.data)[0]), sst[::-1])
 
 
 @pytest.mark.parametrize("opener", [str, xr.open_zarr, lambda path: zarr.open_array(path / "x")])
@@ -90,9 +90,15 @@ def test_open_names_what_is_there(tmp_path):
         dfactor.open(tmp_path / "absent.zarr")
 
 
-def test_a_damaged_chunk_is_named(tmp_path):
-    path = stored(COUNTS, tmp_path)
-    (path / "c" / "1" / "0").write_bytes(b"rubbish")
+@pytest.mark.parametrize(
+    "codec", [None, *(getattr(zarr.codecs, f"{name}Codec")() for name in ("Zstd", "Blosc", "Gzip"))]
+)
+@pytest.mark.parametrize("damage", ["rubbish", "too few values"])
+def test_a_damaged_chunk_is_named(tmp_path, codec, damage):
+    path, short = (stored(COUNTS, tmp_path, (rows, 9), compressors=codec) for rows in (37, 5))
+    (path / "c/1/0").write_bytes(
+        b"rubbish" if damage == "rubbish" else (short / "c/0/0").read_bytes()
+    )
     with pytest.raises(ValueError, match="c/1/0 is damaged"):
         dfactor.PCA(2).fit(path)
 
@@ -103,7 +109,6 @@ def test_a_store_that_is_gone_does_not_read_as_fill_values(tmp_path, encoding):
     data = xr.Dataset({"x": (("a", "b"), COUNTS.astype("f4"))})
     data.to_zarr(path, encoding={"x": {"chunks": (7, 9), **encoding}})
     values = as_matrix(xr.open_zarr(path).x).values
-    assert is_direct(values) == ("scale_factor" not in encoding)
     assert_array_equal(values, COUNTS)
     path.rename(tmp_path / "moved")
     with pytest.raises(FileNotFoundError, match="x is not visible"):

@@ -189,7 +189,7 @@ def test_every_estimator_sees_what_preprocessing_by_hand_gives(name, tmp_path):
 def test_memory_stays_under_the_limit():
     warm_up = """
     import dask, dask.array as da, numpy as np, scipy.sparse as sp, dfactor
-    from dfactor.data.chunked import declare_row_bytes
+    from dfactor.io.lazy_arrays import declare_row_bytes
     from tests.cells import counts
     block = sp.csr_array(counts(250, 4000, depth=2000)[0].astype("f4"))
     def cells(blocks):
