@@ -8,7 +8,7 @@ from sklearn.metrics import silhouette_samples
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dfactor
-from dfactor import ConsensusNMF, Preprocess
+from dfactor import NMF, ConsensusNMF, Preprocess
 from dfactor.solvers.nmf.restarts import silhouettes
 from tests.cells import counts, labelled, real_counts
 from tests.containers import Counted, sparse_chunks
@@ -108,3 +108,9 @@ def test_limits_are_named():
         ConsensusNMF(21).fit(x)
     with pytest.warns(ConvergenceWarning):
         ConsensusNMF(3, n_init=2, max_iter=2).fit(x)
+
+
+def test_each_restart_converges_on_all_rows():
+    x = parts(12_000, 30, 9, noise=0.9)[0]
+    errors = ConsensusNMF(3, n_init=2, tol=1e-10).fit(x).restart_errors_
+    np.testing.assert_allclose(errors, NMF(3, tol=1e-10).fit(x).reconstruction_err_, rtol=1e-7)

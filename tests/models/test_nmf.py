@@ -22,6 +22,15 @@ def error(model, x):
     return np.linalg.norm(x64 - rebuilt) / np.linalg.norm(x64)
 
 
+def penalised_loss(x, w, h, model):
+    (n, p), size = x.shape, np.linalg.norm(x)
+    w_length, h_length = np.linalg.norm(w, axis=0), np.linalg.norm(h, axis=1)
+    l1 = model.alpha_W * size / n**0.5 * w.sum(axis=0) @ h_length
+    l1 += model.alpha_H * size / p**0.5 * h.sum(axis=1) @ w_length
+    l2 = (model.alpha_W + model.alpha_H) * w_length**2 @ h_length**2 / 2
+    return np.linalg.norm(x - w @ h) ** 2 / 2 + model.l1_ratio * l1 + (1 - model.l1_ratio) * l2
+
+
 @pytest.mark.parametrize("shape", [(500, 60), (9000, 40), (50, 1500), (40, 9000)])
 def test_recovers_planted_parts(shape):
     x, h = parts(*shape, 5)
@@ -106,11 +115,25 @@ def test_multiplicative_updates_step_for_step(scheduler):
 
 @solvers
 @pytest.mark.parametrize("penalty", [{}, {"alpha_W": 0.05}, {"alpha_H": 0.05}])
-def test_the_loss_never_rises(solver, penalty):
-    nmf = NMF(4, solver=solver, l1_ratio=0.7, tol=0, max_iter=30, **penalty)
-    curve = nmf.fit(parts(200, 30, 6)[0]).loss_curve_
-    assert len(curve) == 30
+def test_the_loss_falls_at_every_step_to_near_its_optimum(solver, penalty):
+    x, options = parts(200, 30, 6)[0], {"l1_ratio": 0.7, "tol": 0, **penalty}
+    nmf = NMF(4, solver=solver, init="random", max_iter=60, **options).fit(x)
+    curve = nmf.loss_curve_
+    assert len(curve) == 60
     assert (np.diff(curve) <= 1e-10 * curve[0]).all()
+    # The curve is the loss of the model: no scores do much better, nor, with these, much worse.
+    w, h = nmf.transform(x), nmf.components_
+    assert_allclose(penalised_loss(x, w, h, nmf), curve[-1], rtol=0.02)
+    peer = decomposition.NMF(4, tol=1e-8, max_iter=2000, random_state=0)
+    assert curve[-1] < 1.05 * penalised_loss(x, peer.fit_transform(x), peer.components_, nmf)
+
+
+def test_a_small_tol_reaches_the_optimum_of_all_rows_and_not_of_the_sample():
+    x = parts(12_000, 30, 9, noise=0.9)[0]
+    nmf = NMF(4, tol=1e-10).fit(x)
+    w, h = nmf.transform(x), nmf.components_
+    best = np.array([scipy.optimize.nnls(w, column)[0] for column in x.T]).T
+    assert_allclose(h, best, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(300, 40), (40, 1200)])
