@@ -66,7 +66,7 @@ def main(patterns, only, target, listing):
                 RESULTS.write_text(json.dumps(kept))
     usual = {case.name for own in all_sections() for case in own.cases if not case.on_request}
     if target and usual <= set(kept["cases"]):
-        target.write_text(page.whole(all_sections(), kept["cases"], kept["rates"]))
+        page.write(target, all_sections(), kept["cases"], kept["rates"])
     elif target and not listing:
         click.echo(f"{target} stays as it is until every case has been run.")
 

@@ -1,80 +1,112 @@
-"""The benchmark page, in Markdown."""
+"""The benchmark page in Markdown, the CSV file beside it, and the tables that a run prints."""
 
-from collections import defaultdict
+import csv
 from itertools import compress
 
 from benchmarks import inputs, machine
-from benchmarks.causes import cause_of
 from benchmarks.places import SHELL
-from benchmarks.targets import findings, first
+from benchmarks.targets import findings, first, rival
 
 _HEAD = """# Benchmarks
 
-`make bench` runs every case and writes this page. `make bench ARGS="'nmf-*'"` runs some cases
-again, and `ARGS=--list` names them.
+`make bench` runs every case and writes this page, and [benchmarks.csv](benchmarks.csv), which has
+each contestant's times, error, passes and memory. `ARGS="'nmf-*'"` runs some cases again, and
+`ARGS=--list` names them.
 
 {machine}
-- **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`).
-  In the tables that have a row for each case, the seed also moves the shapes.
-- **Warm** is the median of the calls after the first, over 2 s or more; one over 10 s runs once.
-  Each contestant has a process of its own, and its default accuracy.
-- **First call** includes lazy imports and loading compiled code. **Peak** is the most that any one
-  process grew in that call. For dfactor about 45 MB of that is code.
-- Tables with a row for each case give warm times: the best of up to three rounds, in which the
-  contestants take turns in one process. Where two metrics stand, the first is dfactor's.
-- A **floor** does only what cannot be avoided, such as decoding the store or one matrix product.
-- A ratio counts only at equal quality: every variance within 0.001, or an error within
-  1.0005 times the peer's. Lower is better in every metric.
+- **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`). The
+  real ones are MNIST (LeCun, Cortes and Burges), the UCI digits (Alpaydin and Kaynak),
+  CellTypist's sample of cells, the blood cells of Kang et al. (2018), and scikit-learn's two
+  photographs (danielbuechele).
+- **Times** are warm: the median of the calls after the first, over 2 s or more; a call of over 10
+  s runs once. Each contestant has its defaults. In the main cases it also has a process of its
+  own; in the others the contestants take turns in one, and the best of up to three rounds counts.
+- **Peak** is the most that any one process grew in the first call. For dfactor about 45 MB of that
+  is code.
+
+## Main cases
+
+The peer is the fastest at equal error: every variance within 0.001, or an error within 1.0005
+times dfactor's. scikit-learn's NMF is also stopped as soon as it gets there. If no peer does, the
+row gives the first peer's default fit, and its error as a multiple of dfactor's.
 """
+_COLUMNS = ("warm", "first", "score", "passes", "peak", "skipped")
 
 
-def whole(sections, results, rates):
-    parts = [_HEAD.format(machine=machine.description(rates), seed=inputs.SEED)]
-    parts += ["## Targets that are missed\n", _misses(sections, results)]
-    for section in sections:
-        if cases := [case for case in section.cases if case.name in results]:
-            text = section.text(results) if callable(section.text) else section.text
-            parts += [f"\n## {section.title}\n", *[f"{text}\n"] * bool(text)]
-            parts.append(tables(section, cases, results))
-    return "\n".join(parts) + "\n"
+def write(path, sections, results, rates):
+    sections = [(own, [case for case in own.cases if case.name in results]) for own in sections]
+    main = [case for section, cases in sections for case in cases if not section.brief]
+    header = ["Case", "Peer", "dfactor", "Peer's time", "Ratio", "Passes", "Peak, MB"]
+    texts = (
+        (own.title, own.text(results) if callable(own.text) else own.text) for own, _ in sections
+    )
+    parts = [
+        _HEAD.format(machine=machine.description(rates), seed=inputs.SEED),
+        _table(header, [_main_row(case, results[case.name]) for case in main], left=2),
+        "\n## Targets\n",
+        _table(["Section", "Met", "Worst miss"], [_met(*own, results) for own in sections], left=3),
+        "\n## Notes\n",
+        *(f"- **{title}.** {' '.join(text.split())}" for title, text in texts if text),
+    ]
+    path.write_text("\n".join(parts) + "\n")
+    with path.with_suffix(".csv").open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(_records(sections, results))
+
+
+def _main_row(case, results):
+    ours, (peer, is_equal) = first(results), rival(case, results)
+    if "skipped" in ours:
+        return [case.title, ours["skipped"], *[""] * 5]
+    cells = ["", _time(ours["warm"]), "", ""]
+    if peer:
+        theirs = results[peer]
+        name = peer if is_equal else f"{peer}, at {theirs['score'] / ours['score']:.5g}"
+        cells = [name, cells[1], _time(theirs["warm"]), f"{theirs['warm'] / ours['warm']:.1f}x"]
+    return [case.title, *cells, str(ours["passes"] or ""), f"{ours['peak'] / 1e6:.0f}"]
+
+
+def _met(section, cases, results):
+    judged = [(own, case) for case in cases for own in findings(case, results[case.name])]
+    missed = [(own, case) for own, case in judged if own.distance > 1]
+    worst = ""
+    if missed:
+        finding, case = max(missed, key=lambda pair: pair[0].distance)
+        worst = f"`{case.name}`: {finding.measured}; wanted {finding.wanted}"
+    return [section.title, f"{len(judged) - len(missed)} of {len(judged)}" * bool(judged), worst]
+
+
+def _records(sections, results):
+    yield (
+        "section",
+        "case",
+        "title",
+        "metric",
+        "contestant",
+        "warm_s",
+        "first_s",
+        "score",
+        "passes",
+        "peak_bytes",
+        "skipped",
+        "targets",
+    )
+    for section, cases in sections:
+        for case in cases:
+            judged = findings(case, results[case.name])
+            targets = "; ".join(
+                f"{own.wanted}: {own.measured}{' (missed)' * (own.distance > 1)}" for own in judged
+            )
+            for name, measured in results[case.name].items():
+                values = (measured.get(column) for column in _COLUMNS)
+                rounded = (f"{own:.6g}" if isinstance(own, float) else own for own in values)
+                yield section.title, case.name, case.title, case.metric, name, *rounded, targets
+                targets = ""
 
 
 def tables(section, cases, results):
     if section.brief:
         return _brief(cases, results)
     return "\n\n".join(_full(case, results[case.name]) for case in cases)
-
-
-def _misses(sections, results):
-    judged = [
-        (finding, section, case)
-        for section in sections
-        for case in section.cases
-        if case.name in results
-        for finding in findings(case, results[case.name])
-    ]
-    missed = sorted(
-        (own for own in judged if own[0].distance > 1), key=lambda own: -own[0].distance
-    )
-    alike = defaultdict(list)
-    for own, section, case in missed:
-        title = f"{section.title}: {case.title}" if section.brief else case.title
-        cause = cause_of(case, own)
-        alike[section.title, own.wanted, cause or title].append(
-            [title, own.wanted, own.measured, cause]
-        )
-    rows = [
-        [title + f", and {len(more)} more" * bool(more), *rest]
-        for (title, *rest), *more in alike.values()
-    ]
-    count = f"{len(judged) - len(missed)} of {len(judged)} targets are met."
-    if not missed:
-        return count
-    table = _table(["Case", "Target", "Measured", "Cause"], rows, left=4)
-    return (
-        f"{count} These are the others, worst first. Cases that share a section and a cause\n"
-        f"share a row, which gives the worst.\n\n{table}"
-    )
 
 
 def _full(case, results):

@@ -22,20 +22,29 @@ def peers(results):
     return [name for name in timed(results) if not name.startswith((OURS, FLOOR))]
 
 
+def _stopped(name):
+    return name.removesuffix(", to our error")
+
+
 def first(results):
     return next(iter(results.values()))
 
 
 @dataclass(frozen=True)
 class Faster:
-    """The first contestant is so many `times` as fast as the fastest of `than`, or of all peers."""
+    """The first contestant is so many `times` as fast as the fastest of `than`, or of all peers.
+
+    A peer also counts as it is when stopped at our error.
+    """
 
     times: float = 1
     than: tuple[str, ...] = ()
 
     def judge(self, results):
-        rivals = [name for name in self.than or peers(results) if name in timed(results)]
-        if rivals:
+        named = [
+            name for name in timed(results) if name in self.than or _stopped(name) in self.than
+        ]
+        if rivals := named if self.than else peers(results):
             best = min(rivals, key=lambda name: results[name]["warm"])
             ratio = results[best]["warm"] / first(results)["warm"]
             yield Finding(f"{self.times:g}x {best}", f"{ratio:.2f}x", self.times / ratio)
@@ -95,6 +104,18 @@ class Beside:
             wanted = f"at most {self.times:g} times {' + '.join(self.base)}"
             measured = f"{ratios[worst]:.2f} for {worst}"
             yield Finding(wanted, measured, ratios[worst] / self.times)
+
+
+def rival(case, results):
+    """The fastest peer that is as accurate as dfactor, and True; else the first peer, and False."""
+    names, ours = peers(results), first(results).get("score")
+    bounds = [own.bound for own in case.targets if isinstance(own, Accurate) and own.of is None]
+    equal = [
+        n for n in names if ours is None or results[n]["score"] <= max([1.0005 * ours, *bounds])
+    ]
+    return min(
+        equal, key=lambda name: results[name]["warm"], default=next(iter(names), None)
+    ), bool(equal)
 
 
 def beside_memory(memory, reading, *on_threads):

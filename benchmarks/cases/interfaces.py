@@ -106,7 +106,7 @@ SECTIONS = [
         f"{COLUMNS} features, k={RANK}. pandas and AnnData are in memory. The others read a Zarr "
         "store, and lazy results\nare computed; the command line also writes them. The target is "
         "at most 1.3 times NumPy plus reading with\nxarray. It is meant for large inputs, such as "
-        "[the 5 GB store](#out-of-core-and-on-workers). On these, fixed costs show.",
+        "the 5 GB store. On these, fixed costs show.",
         brief=True,
     )
 ]

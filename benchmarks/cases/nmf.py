@@ -16,6 +16,7 @@ from benchmarks.scores import factor_error
 from benchmarks.targets import Accurate, Faster
 
 KL, SKLEARN = "kullback-leibler", "scikit-learn"
+_STOPPED = "scikit-learn, to our error"
 _RCPPML = """
 sizes <- as.integer(commandArgs(TRUE)[2:5]); file <- file(commandArgs(TRUE)[1], "rb")
 x <- if (sizes[4] < 0) matrix(readBin(file, "double", sizes[1] * sizes[2]), sizes[2]) else {
@@ -50,18 +51,34 @@ def nmf_torch(x, k):
     return SimpleNamespace(components_=nmf.run_nmf(x, k, mode="online", n_jobs=-1)[1])
 
 
-def iterations_to_match(name, k, load):
-    """How many, in fives, bring scikit-learn within 1.0005 of dfactor's error."""
+def iterations_to_match(name, load, ours, peer, error):
+    """How many, in fives, bring the `peer` within 1.0005 of dfactor's error; at most 200."""
 
     def write(path):
-        x, model, done = load(), decomposition.NMF(k, random_state=0, max_iter=5, tol=0), 5
-        goal, w = 1.0005 * factor_error(x, dfactor.NMF(k).fit(x)), model.fit_transform(x)
-        while done < 200 and factor_error(x, model) > goal:
+        x, model, done = load(), peer(max_iter=5, tol=0), 5
+        goal, w = 1.0005 * error(x, ours().fit(x)), model.fit_transform(x)
+        while done < 200 and error(x, model) > goal:
             w = model.set_params(init="custom").fit_transform(x, W=w, H=model.components_)
             done += 5
         path.write_text(str(done))
 
     return int(inputs.made_once(f"nmf-{name}-iterations.txt", write).read_text())
+
+
+def to_our_error(name, load, ours, peer, error):
+    """The contestants that each NMF case has, and the setting that finds when to stop one."""
+    matching = partial(iterations_to_match, name, load, ours, peer, error)
+    contestants = {
+        "dfactor": lambda x: ours().fit(x),
+        "dfactor, with scores": lambda x: with_scores(ours(), x),
+        SKLEARN: lambda x: peer().fit(x),
+        _STOPPED: lambda x: peer(max_iter=matching(), tol=0).fit(x),
+    }
+    return contestants, {_STOPPED: lambda: nullcontext(matching())}
+
+
+def mini_batches(x, k):
+    return decomposition.MiniBatchNMF(k, random_state=0).fit(x)
 
 
 def with_scores(model, x):
@@ -70,20 +87,33 @@ def with_scores(model, x):
 
 
 def case(name, title, load, k, *targets, **peers):
-    matching, stopped = partial(iterations_to_match, name, k, load), "scikit-learn, to our error"
-    contestants = {
-        "dfactor": lambda x: dfactor.NMF(k).fit(x),
-        "dfactor, with scores": lambda x: with_scores(dfactor.NMF(k), x),
-        SKLEARN: lambda x: decomposition.NMF(k, random_state=0).fit(x),
-        stopped: lambda x: decomposition.NMF(k, random_state=0, max_iter=matching(), tol=0).fit(x),
-        **{peer.replace("_", "-"): partial(run, k=k) for peer, run in peers.items()},
-    }
+    models = partial(dfactor.NMF, k), partial(decomposition.NMF, k, random_state=0)
+    contestants, settings = to_our_error(name, load, *models, factor_error)
+    peers = {"MiniBatchNMF": mini_batches, **peers}
+    contestants |= {peer.replace("_", "-"): partial(run, k=k) for peer, run in peers.items()}
     return Case(
         f"nmf-{name}",
         f"NMF, {title}, k={k}",
         *(load, contestants, "relative error", factor_error),
         (*targets, Accurate(1.0005, SKLEARN)),
-        {stopped: lambda: nullcontext(matching())},
+        settings,
+    )
+
+
+def kl_case(name, title, load, k, *targets):
+    def divergence(_, model):
+        return model.reconstruction_err_
+
+    peer = partial(decomposition.NMF, k, beta_loss=KL, solver="mu", random_state=0)
+    contestants, settings = to_our_error(
+        name, load, partial(dfactor.NMF, k, loss=KL), peer, divergence
+    )
+    return Case(
+        f"nmf-{name}",
+        f"KL NMF, {title}, k={k}",
+        *(load, contestants, "root of twice the divergence", divergence),
+        (*targets, Accurate(1.0005, SKLEARN)),
+        settings,
     )
 
 
@@ -102,26 +132,28 @@ CASES = [
         *(partial(inputs.counts, 100_000, 2000, 400), 20, Faster(25, (SKLEARN,))),
         RcppML=rcppml,
     ),
-    case("mnist", "MNIST 5,000 x 784", inputs.mnist, 20, Faster(3, (SKLEARN,))),
+    case("mnist", "real MNIST 5,000 x 784", inputs.mnist, 20, Faster(3, (SKLEARN,))),
     case("cells", "real cells, CSR 559 x 32,786", inputs.real_cells, 10, Faster(3, (SKLEARN,))),
-    Case(
-        "nmf-kl",
-        "KL NMF, CSR 10,000 x 2,000, k=20",
-        partial(inputs.counts, 10_000, 2000, 400),
-        {
-            "dfactor": dfactor.NMF(20, loss=KL).fit,
-            SKLEARN: decomposition.NMF(20, beta_loss=KL, solver="mu", random_state=0).fit,
-        },
-        "root of twice the divergence",
-        lambda _, model: model.reconstruction_err_,
-        (Faster(15), Accurate(1.0005, SKLEARN)),
+    case(
+        "photos",
+        "real photo patches 150,000 x 300",
+        inputs.photo_patches,
+        16,
+        Faster(50, (SKLEARN,)),
+    ),
+    kl_case(
+        "kl",
+        "counts, CSR 10,000 x 2,000",
+        partial(inputs.counts, 10_000, 2000, 400, False),
+        20,
+        Faster(15, (SKLEARN,)),
+    ),
+    kl_case(
+        "kl-blood",
+        "real blood cells, CSR 13,999 x 1,000",
+        partial(inputs.blood_cells, 1000),
+        10,
+        Faster(15, (SKLEARN,)),
     ),
 ]
-SECTIONS = [
-    Section(
-        "NMF",
-        CASES,
-        '"To our error" stops scikit-learn within 1.0005 times dfactor\'s error, or after 200 '
-        "iterations.",
-    )
-]
+SECTIONS = [Section("NMF", CASES)]

@@ -45,6 +45,14 @@ def scanpy(data, k):
     return SimpleNamespace(explained_variance_=cells.uns["pca"]["variance"])
 
 
+def incremental(data, k):
+    """A chunk at a time, as scikit-learn would be used out of core."""
+    model, x = decomposition.IncrementalPCA(k), zarr.open_array(data)
+    for start in range(0, x.shape[0], x.chunks[0]):
+        model.partial_fit(x[start : start + x.chunks[0]])
+    return model
+
+
 def dask_ml(data, k):
     from dask_ml.decomposition import PCA
 
@@ -60,11 +68,14 @@ def xeofs(data, k):
     return SimpleNamespace(explained_variance_=model.explained_variance().values)
 
 
+_NAMES = {dask_ml: "dask-ml", incremental: "IncrementalPCA"}
+
+
 def case(name, title, load, speed, *peers, floor=None, k=50):
     contestants = {
         "dfactor": lambda data: dfactor.PCA(k).fit(data),
         "scikit-learn": lambda data: decomposition.PCA(k, random_state=0).fit(in_memory(data)),
-        **{peer.__name__.replace("_", "-"): partial(peer, k=k) for peer in peers},
+        **{_NAMES.get(peer, peer.__name__): partial(peer, k=k) for peer in peers},
         **(floor or {}),
     }
     name, title = f"pca-{name}", f"PCA, {title}, k={k}"
@@ -78,7 +89,7 @@ CASES = [
         "Zarr 500,000 x 500",
         partial(inputs.dense_store, 500_000, 500),
         Faster(2, ("scikit-learn", "scanpy")),
-        *(scanpy, dask_ml, xeofs),
+        *(scanpy, incremental, dask_ml, xeofs),
         floor={"floor: decode, and X'X": partial(floors.over_chunks, work=floors.square)},
     ),
     case(
@@ -97,5 +108,19 @@ CASES = [
         scanpy,
     ),
     case("genes", "CSR 40,000 x 20,000", partial(inputs.counts, 40_000, 20_000, 1500), Faster(3)),
+    case(
+        "photos",
+        "real photo patches, Zarr 300,000 x 588",
+        inputs.photo_store,
+        Faster(2),
+        incremental,
+        dask_ml,
+    ),
+    case(
+        "blood",
+        "real blood cells, CSR 13,999 x 14,053",
+        lambda: inputs.blood_cells().log1p(),
+        Faster(3),
+    ),
 ]
 SECTIONS = [Section("PCA", CASES)]

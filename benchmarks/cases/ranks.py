@@ -56,9 +56,6 @@ SECTIONS = [
     Section(
         "Real data",
         REAL,
-        "5,000 images of MNIST (LeCun, Cortes and Burges), the 1,797 "
-        "UCI digits (Alpaydin and Kaynak), "
-        "and\nCellTypist's sample of cells by 32,786 genes, as sparse log1p counts.",
         brief=True,
     ),
 ]
