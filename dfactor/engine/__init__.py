@@ -1,4 +1,4 @@
-"""The only code that schedules: it runs pure functions over blocks of rows, a pass at a time."""
+"""Runs pure functions over blocks of rows, a pass at a time. No solver schedules."""
 
 from dfactor.engine.block import Block, CellError
 from dfactor.engine.blocks import Blocks

@@ -19,6 +19,7 @@ import numpy as np
 import zarr
 
 from dfactor.io import hdf5
+from dfactor.io.internals import viewed
 from dfactor.io.lazy_arrays import from_reader, lazy_compressed, row_chunks
 from dfactor.io.sources import sources_of
 from dfactor.io.zarr_reads import checked, location_of, with_checked_reads
@@ -83,10 +84,8 @@ def layer_of(adata: Any, name: str) -> Any:
 def matrix_of(adata: Any) -> Any:
     """X, with what is still on disk as a Dask array that any worker can read."""
     if adata.isbacked and adata.is_view:  # Whose X would be read whole.
-        rows, columns = (
-            i if isinstance(i, slice) else np.asarray(i) for i in (adata._oidx, adata._vidx)
-        )
-        return matrix_of(adata._adata_ref)[rows][:, columns]
+        whole, rows, columns = viewed(adata)
+        return matrix_of(whole)[rows][:, columns]
     if adata.X is None:
         layers = [key for key in adata.layers if key is not None]
         raise ValueError(f"The AnnData has no X. Choose one of its layers {layers} with name=")

@@ -22,7 +22,8 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 
 from dfactor.engine.backends import active_backend
-from dfactor.engine.plan import ROW_BYTES, SOURCES, holds_sparse
+from dfactor.engine.plan import ROW_BYTES, SOURCES
+from dfactor.io.internals import is_in_memory
 from dfactor.ops.arrays import Array, Rows, csr, float_type
 from dfactor.store import Location
 
@@ -120,7 +121,7 @@ class Scratch:
 
 def chunked_if_stored(variable: xr.Variable) -> xr.Variable:
     """A file opened without chunks would otherwise be loaded whole."""
-    if variable.chunks is None and not (variable._in_memory or holds_sparse(variable._data)):
+    if variable.chunks is None and not is_in_memory(variable):
         stored = variable.encoding.get("preferred_chunks") or {variable.dims[0]: "auto"}
         return variable.chunk({d: size for d, size in stored.items() if d in variable.dims})
     return variable

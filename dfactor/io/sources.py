@@ -10,6 +10,7 @@ from dask.task_spec import Task
 from fsspec.core import OpenFile
 
 from dfactor.engine.plan import SOURCES
+from dfactor.io.internals import operands_of
 from dfactor.io.zarr_reads import with_checked_reads
 from dfactor.store import Location
 
@@ -49,7 +50,7 @@ def _places(data: Any) -> Iterator[str]:
 
 def _paths(step: Any) -> list[Any]:
     """Of a step of a Dask DataFrame. One that reads text has a task for each piece of a file."""
-    operands = dict(zip(step._parameters, step.operands, strict=False))
+    operands = operands_of(step)
     if (paths := operands.get("path")) is not None:
         return paths if isinstance(paths, list) else [paths]
     tasks = (own for iterable in operands.get("iterables", ()) for own in iterable)

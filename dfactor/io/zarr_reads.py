@@ -15,17 +15,11 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from zarr.storage import FsspecStore, LocalStore
 
 from dfactor.engine.plan import SOURCES
+from dfactor.io.internals import unwrapped
 from dfactor.io.lazy_arrays import from_reader, row_chunks
 from dfactor.store import Location
 from dfactor.store.stamps import Stamp
 
-# The wrappers that xarray puts around a Zarr array when it has nothing to decode.
-_TRANSPARENT = {
-    "ImplicitToExplicitIndexingAdapter",
-    "CopyOnWriteArray",
-    "MemoryCachedArray",
-    "LazilyIndexedArray",
-}
 _DAMAGE = (RuntimeError, ValueError, EOFError, zlib.error, gzip.BadGzipFile)
 # Zarr decodes the chunks of one read side by side, and each read costs it a millisecond.
 _BATCH_BYTES = 2**23
@@ -80,8 +74,8 @@ def with_checked_reads(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
         places += (layer.annotations or {}).get(SOURCES, ())
         if not (isinstance(name, str) and name.startswith("original-") and name in layer):
             continue
-        stored, unchanged = _unwrap(layer[name])
-        if stored is None or (place := location_of(stored)) is None:
+        stored, unchanged = unwrapped(layer[name])
+        if not isinstance(stored, zarr.Array) or (place := location_of(stored)) is None:
             continue
         places.append(str(place))
         if not isinstance(layer[name], _Checked):
@@ -122,19 +116,6 @@ def location_of(array: zarr.Array[Any] | zarr.Group) -> Location | None:
         place = Location(fs, f"{store.path}/{array.path}".rstrip("/"))
         return Location.of(place.path) if place.local else place
     return None
-
-
-def _unwrap(source: Any) -> tuple[zarr.Array[Any] | None, bool]:
-    """The Zarr array under xarray's wrappers, and whether they pass its values on as they are."""
-    unchanged = True
-    while hasattr(source, "array"):
-        selection = getattr(getattr(source, "key", None), "tuple", ())
-        unchanged &= type(source).__name__ in _TRANSPARENT
-        unchanged &= all(isinstance(part, slice) and part == slice(None) for part in selection)
-        source = source.array
-    if hasattr(source, "get_array"):
-        source = source.get_array()
-    return (source if isinstance(source, zarr.Array) else None), unchanged
 
 
 def _stored_objects(array: zarr.Array[Any], key: Any) -> Iterator[tuple[Any, tuple[slice, ...]]]:

@@ -22,6 +22,7 @@ from dfactor.engine.spill import Spilled, fetch
 from dfactor.engine.threads import stop_if_cancelled
 from dfactor.io.dask_frames import is_dask_frame
 from dfactor.io.formats import detect
+from dfactor.io.internals import is_in_memory
 from dfactor.io.text import open_table
 from dfactor.io.zarr_reads import with_checked_reads
 from dfactor.io.zarr_stores import open_zarr, with_zeros_restored
@@ -180,7 +181,7 @@ def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> RecordTable:
         shapes = {column: own.shape for column, own in arrays.items()}
         raise ValueError(f"The columns of the {wanted.name} must be 1-D and equally long: {shapes}")
     variables = [with_zeros_restored(own).variable.to_base_variable() for own in arrays.values()]
-    if all(own._in_memory for own in variables) or not variables[0].size:
+    if all(map(is_in_memory, variables)) or not variables[0].size:
         return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
     stored = next((own.chunks[0] for own in variables if own.chunks), _MOST_RECORDS)
     read = [with_checked_reads(own.chunk({own.dims[0]: stored}).data) for own in variables]

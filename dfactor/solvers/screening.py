@@ -1,4 +1,4 @@
-"""Checks for NaN, infinity and sign that ride on a pass, and the rule for what is left out.
+"""Checks for NaN, infinity and sign as part of a pass, and the rule for what is left out.
 
 A row or column that is wholly NaN is left out. Any other NaN is a scattered gap.
 """
