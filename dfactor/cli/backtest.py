@@ -50,7 +50,7 @@ def backtest(
     source: str, output: str | None, plot: str | None, overwrite: bool, **rest: Any
 ) -> None:
     """Forecast the end of INPUT from every step, and compare with six simpler methods."""
-    layout = FlowLayout(**{own.name: rest.pop(own.name) for own in fields(FlowLayout)})
+    layout = FlowLayout(**{field.name: rest.pop(field.name) for field in fields(FlowLayout)})
     settings = {name: rest.pop(name) for name in ("test", "level", "refresh", "inputs")}
     horizons, model = rest.pop("at") or None, configure(FlowForecaster, rest)[0]
     read = [str(Location.of(path)) for path in (source, settings["inputs"]) if path]
@@ -58,15 +58,15 @@ def backtest(
         check_target(output, "result", overwrite=overwrite, inputs=read)
     if plot:
         dfactor.plot.canvas.check_picture_target(plot, overwrite, read)
-    found = dfactor.backtest(read_flows(source, layout), model, horizons=horizons, **settings)
-    click.echo(_report(found))
+    scores = dfactor.backtest(read_flows(source, layout), model, horizons=horizons, **settings)
+    click.echo(_report(scores))
     if output:
-        write_dataset(found, output, overwrite=overwrite, inputs=read)
+        write_dataset(scores, output, overwrite=overwrite, inputs=read)
     if plot:
-        dfactor.plot.save(dfactor.plot.backtest(found), plot, overwrite=overwrite)
+        dfactor.plot.save(dfactor.plot.backtest(scores), plot, overwrite=overwrite)
 
 
-def _report(found: xr.Dataset) -> str:
-    table = found[list(SCORES)].to_dataframe([HORIZON, MODEL])
-    scored = f"Scored on {float(found['scored'].min()):.1%} or more of the observed values."
+def _report(scores: xr.Dataset) -> str:
+    table = scores[list(SCORES)].to_dataframe([HORIZON, MODEL])
+    scored = f"Scored on {float(scores['scored'].min()):.1%} or more of the observed values."
     return f"{table.to_string(float_format='{:.4g}'.format, na_rep='')}\n{scored}"

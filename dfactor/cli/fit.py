@@ -17,7 +17,9 @@ def _build(estimator: Any) -> Command:
     def command(source: str, output: str, overwrite: bool, name: str | None, **rest: Any) -> None:
         model, arguments = configure(estimator, rest)
         # Any option may name another input.
-        named = [Location.of(own) for own in arguments.values() if isinstance(own, str)]
+        named = [
+            Location.of(argument) for argument in arguments.values() if isinstance(argument, str)
+        ]
         inputs = [str(place) for place in named if place.exists()]
         check_target(
             output, "model", overwrite=overwrite, inputs=[str(Location.of(source)), *inputs]

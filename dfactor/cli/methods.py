@@ -77,7 +77,9 @@ def _take_parameters(owner: Any, given: dict[str, Any], prefix: str = "") -> dic
 
 
 def model_options(estimator: Any, prefix: str = "") -> list[Any]:
-    helps = {n: text for own in estimator.__mro__[::-1] for n, text in _documented(own).items()}
+    helps = {
+        n: text for ancestor in estimator.__mro__[::-1] for n, text in _documented(ancestor).items()
+    }
     options = []
     parameters = dict(inspect.signature(estimator).parameters)
     last = preprocess_options() if parameters.pop(_PREPROCESS, None) else []

@@ -33,7 +33,9 @@ def predict(model: str, cells: str, output: str, overwrite: bool) -> None:
         raise ValueError(
             f"A {type(fitted).__name__} does not predict a table of cells. Use 'dfactor transform'"
         )
-    parts = (own.assign(**{PREDICTION: np.asarray(fitted.predict(own))}) for own in stream(cells))
+    parts = (
+        piece.assign(**{PREDICTION: np.asarray(fitted.predict(piece))}) for piece in stream(cells)
+    )
     if is_table(output):
         export(parts, output, overwrite=overwrite, inputs=inputs)
     else:

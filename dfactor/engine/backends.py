@@ -129,8 +129,8 @@ class Cluster(Backend):
                 future.release()
 
     def holders(self, keys: Sequence[Key]) -> dict[Key, str]:
-        found = self.client.who_has([distributed.Future(key, self.client) for key in keys])
-        return {key: min(workers) for key, workers in found.items() if workers}
+        workers_of = self.client.who_has([distributed.Future(key, self.client) for key in keys])
+        return {key: min(workers) for key, workers in workers_of.items() if workers}
 
     def close(self) -> None:
         """A traceback would otherwise keep them alive, as it does after Ctrl-C in a notebook."""
@@ -155,10 +155,10 @@ def active_backend() -> Backend:
 
 
 def other_version(who: str, theirs: str | None, ours: str) -> ImportError:
-    found = f"dfactor {theirs}" if theirs else "no dfactor"
+    installed = f"dfactor {theirs}" if theirs else "no dfactor"
     return ImportError(
-        f"{who} has {found}, but the client has {ours}. Install the same version on the client, "
-        "the scheduler and every worker"
+        f"{who} has {installed}, but the client has {ours}. Install the same version on the "
+        "client, the scheduler and every worker"
     )
 
 
@@ -181,9 +181,9 @@ def _require_same_version(client: distributed.Client) -> None:
         except ImportError:
             return None
 
-    found = client.run(version, on_error="ignore")  # A worker may be leaving.
-    found = {f"The worker at {address}": theirs for address, theirs in found.items()}
-    for who, theirs in {"The scheduler": client.run_on_scheduler(version), **found}.items():
+    versions = client.run(version, on_error="ignore")  # A worker may be leaving.
+    versions = {f"The worker at {address}": theirs for address, theirs in versions.items()}
+    for who, theirs in {"The scheduler": client.run_on_scheduler(version), **versions}.items():
         if theirs != VERSION:
             raise other_version(who, theirs, VERSION)
 

@@ -155,8 +155,8 @@ class Blocks:
         self, name: str, kernel: Callable[..., Rows], *model: Any, last: bool = False
     ) -> Rows:
         """One pass: the rows that the kernel returns for each block, in order, on the driver."""
-        found = self.reduce(name, _numbered, kernel, model, last=last)
-        return join([rows for _, rows in sorted(found, key=lambda pair: pair[0])])
+        numbered = self.reduce(name, _numbered, kernel, model, last=last)
+        return join([rows for _, rows in sorted(numbered, key=lambda pair: pair[0])])
 
     def take(self, index: Array) -> Rows:
         """One pass: the chosen rows of `x`, in the order of the data."""

@@ -79,14 +79,16 @@ class Passes:
         starts = [[recipe.start for recipe in group] for group in source.groups]
         if recorded := journal.replay((name, work.model, work.steps)):
             if state and not state.age and (read := journal.states(source.plan.edges[:-1])):
-                state.handles = [[hold(read(i), work.state or 0) for i in own] for own in starts]
+                state.handles = [
+                    [hold(read(i), work.state or 0) for i in start] for start in starts
+                ]
                 state.origin = None
             return recorded[0]
         total = self._compute(name, work, state, cache=cache)
         journal.record(total)
         if state and state.handles and not state.age:
             pairs = zip(starts, state.handles, strict=True)
-            journal.record_states({i: s for own in pairs for i, s in zip(*own, strict=True)})
+            journal.record_states({i: s for pair in pairs for i, s in zip(*pair, strict=True)})
         return total
 
     def _compute(self, name: str, work: Pass, state: RowState | None, *, cache: bool) -> Any:
@@ -144,13 +146,13 @@ class Passes:
         source = self._source
         partitions = source.cached or [Partition(tuple(group)) for group in source.groups]
 
-        def task(own: tuple[Partition, Any]) -> Any:
-            found = stream(work, *own)
+        def task(item: tuple[Partition, Any]) -> Any:
+            outcome = stream(work, *item)
             self._run.progress.tick()
-            return found
+            return outcome
 
-        found = spread(task, list(zip(partitions, states, strict=True)), source.backend.threads)
-        totals, blocks, states = map(list, zip(*found, strict=True))
+        outcomes = spread(task, list(zip(partitions, states, strict=True)), source.backend.threads)
+        totals, blocks, states = map(list, zip(*outcomes, strict=True))
         return merge(*totals), blocks, states
 
     def _as_graph(self, name: str, work: Pass, handles: list[Any], cut: bool) -> PassResult:
@@ -161,10 +163,12 @@ class Passes:
         # With no blocks yet to draw them apart, tasks would all go where a shared model is.
         sent = send(graph, label, work, len(partitions)) if source.cached else work
         if cache or state:
-            arguments = [(sent, *own) for own in zip(partitions, handles, strict=True)]
+            arguments = [(sent, *pair) for pair in zip(partitions, handles, strict=True)]
             tasks = add_tasks(graph, label, stream, arguments)
         else:
-            tasks = add_tasks(graph, label, total_of, [(sent, own) for own in partitions])
+            tasks = add_tasks(
+                graph, label, total_of, [(sent, partition) for partition in partitions]
+            )
 
         def member(position: int, title: str) -> list[Key]:
             arguments = [(TaskRef(task), position) for task in tasks]
@@ -202,7 +206,9 @@ def add_tasks(
     graph: Graph, label: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]
 ) -> list[Key]:
     keys: list[Key] = [(label, number) for number in range(len(arguments))]
-    graph.update({key: Task(key, function, *own) for key, own in zip(keys, arguments, strict=True)})
+    graph.update(
+        {key: Task(key, function, *given) for key, given in zip(keys, arguments, strict=True)}
+    )
     return keys
 
 

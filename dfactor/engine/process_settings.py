@@ -46,8 +46,8 @@ class _Setting:
 @cache
 def _blas(per_thread: bool) -> list[Any]:
     """The libraries that keep a count for each thread, or those that keep one for the process."""
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [own for own in found if per_thread == _counts_by_thread(own.info())]
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in libraries if per_thread == _counts_by_thread(library.info())]
 
 
 def _counts_by_thread(library: dict[str, Any]) -> bool:
@@ -58,8 +58,8 @@ class _OneBlasThread(_Setting):
     per_thread = False
 
     def _apply(self) -> None:
-        self._before = [(own, own.get_num_threads()) for own in _blas(self.per_thread)]
-        self._set([(own, 1) for own, _ in self._before])
+        self._before = [(library, library.get_num_threads()) for library in _blas(self.per_thread)]
+        self._set([(library, 1) for library, _ in self._before])
 
     def _restore(self) -> None:
         self._set(self._before)

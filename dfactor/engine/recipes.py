@@ -73,9 +73,9 @@ class BlockRecipe(Unique):
 
     def read(self, transposed: bool) -> Block:
         chunks = dict(self.shared)
-        if own := [key for key in _chunk_keys(self.parts) if key in self.graph]:
+        if own_keys := [key for key in _chunk_keys(self.parts) if key in self.graph]:
             inputs = {key: Task(key, fetch, self.shared[key]) for key in self.needs}
-            chunks.update(zip(own, dask.core.get(self.graph | inputs, own), strict=True))
+            chunks.update(zip(own_keys, dask.core.get(self.graph | inputs, own_keys), strict=True))
         x, *others = self.parts
         aux = dict(zip(self.names, (_assemble(y, chunks, unmasked) for y in others), strict=True))
         return Block(self.start, _assemble(x, chunks, as_rows), aux, transposed)
@@ -92,11 +92,11 @@ def make_recipes(
     parts = list(zip(*(_cut(array, edges) for array in arrays), strict=True))
     if not graph:
         return [
-            BlockRecipe(start, names, own, {}) for start, own in zip(edges, parts, strict=False)
+            BlockRecipe(start, names, part, {}) for start, part in zip(edges, parts, strict=False)
         ], {}
 
     needs = {key: dask.core.get_dependencies(graph, key) - {key} for key in graph}
-    tops = [_chunk_keys(own) for own in parts]
+    tops = [_chunk_keys(part) for part in parts]
     shared = _shared_keys(graph, needs, tops)
     recipes, verdicts = [], dict[Any, bool]()
 
@@ -106,11 +106,11 @@ def make_recipes(
             verdicts[layer] = is_repeatable(graph[key])
         return verdicts[layer]
 
-    for start, own, top in zip(edges, parts, tops, strict=False):
+    for start, chunks, top in zip(edges, parts, tops, strict=False):
         reached = _ancestors(top, needs, stop=shared.__contains__)
         private = {key: graph[key] for key in reached if key not in shared}
         costly = not all(map(repeatable, private))
-        recipes.append(BlockRecipe(start, names, own, private, tuple(reached & shared), costly))
+        recipes.append(BlockRecipe(start, names, chunks, private, tuple(reached & shared), costly))
     return recipes, {key: graph[key] for key in _ancestors(shared, needs) if key in graph}
 
 
@@ -156,7 +156,7 @@ def _assemble(part: Any, chunks: Mapping[Key, Any], convert: Callable[[Any], Row
 
     if not isinstance(part, list):
         return convert(part)
-    return join([join([piece(key, own.rows) for key in own.keys], axis=1) for own in part])
+    return join([join([piece(key, chunk.rows) for key in chunk.keys], axis=1) for chunk in part])
 
 
 def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) -> set[Key]:
@@ -166,9 +166,9 @@ def _shared_keys(graph: Graph, needs: Mapping[Key, Any], tops: list[list[Key]]) 
         for key in keys:
             if len(blocks := users.setdefault(key, set())) < 2:  # Two say all that more would.
                 blocks.add(block)
-    futures = {key for found in needs.values() for key in found if key not in graph}
+    futures = {key for needed in needs.values() for key in needed if key not in graph}
     shared = set(futures)
-    order = dask.core.toposort(graph, {key: found - futures for key, found in needs.items()})
+    order = dask.core.toposort(graph, {key: needed - futures for key, needed in needs.items()})
     for key in reversed(order):
         task, blocks = graph[key], users.get(key, set())
         if not blocks:
@@ -188,19 +188,21 @@ def _ends_a_shuffle(key: Key, sources: Iterable[Key]) -> bool:
     """Such a task must run where the shuffled data is, which only the scheduler knows."""
     if isinstance(key, tuple) and str(key[0]).startswith(DEALT):
         return True
-    return any(isinstance(own, str) and own.startswith("shuffle-barrier") for own in sources)
+    return any(
+        isinstance(source, str) and source.startswith("shuffle-barrier") for source in sources
+    )
 
 
 def _ancestors(
     keys: Iterable[Key], needs: Mapping[Key, Any], stop: Callable[[Key], bool] = lambda _: False
 ) -> set[Key]:
-    found, frontier = set(keys), list(keys)
+    reached, frontier = set(keys), list(keys)
     while frontier:
         key = frontier.pop()
         if not stop(key):
-            frontier += [source for source in needs.get(key, ()) if source not in found]
-            found.update(needs.get(key, ()))
-    return found
+            frontier += [source for source in needs.get(key, ()) if source not in reached]
+            reached.update(needs.get(key, ()))
+    return reached
 
 
 def is_repeatable(task: Any) -> bool:
@@ -224,7 +226,7 @@ def _functions(value: Any) -> Iterator[Any]:
     elif callable(value) and not hasattr(value, "dependencies"):  # Not a mere reference to a key.
         yield value
         cells = (cell.cell_contents for cell in getattr(value, "__closure__", None) or ())
-        inside = [own for own in cells if own is not value]
+        inside = [cell for cell in cells if cell is not value]
     for member in inside:
         yield from _functions(member)
 

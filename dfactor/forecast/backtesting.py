@@ -136,7 +136,7 @@ def backtest(
     for k, lead in enumerate(leads):
         bands = made[:, :, k, targets - lead - (history.stop - 1 - first)].swapaxes(0, 1)
         used = np.isfinite(observed) & np.isfinite(bands[0])
-        rivals = [_score(observed, used, own) for own in baselines.at(lead, targets)]
+        rivals = [_score(observed, used, baseline) for baseline in baselines.at(lead, targets)]
         scores.append([_score(observed, used, *bands), *rivals])
         shares.append(used.sum() / np.isfinite(observed).sum())
         overall.append(_score(observed, np.isfinite(observed), np.nan_to_num(bands[0]))[0])
@@ -145,8 +145,11 @@ def backtest(
     by_score, by_band = np.transpose(scores, (2, 1, 0)), np.transpose(traces, (1, 0, 3, 2))
     patterns = model.to_dataset()["patterns"]
     return xr.Dataset(
-        {name: ((MODEL, HORIZON), own) for name, own in zip(SCORES, by_score, strict=True)}
-        | {name: ((HORIZON, TIME, LOCATION), own) for name, own in zip(BANDS, by_band, strict=True)}
+        {name: ((MODEL, HORIZON), score) for name, score in zip(SCORES, by_score, strict=True)}
+        | {
+            name: ((HORIZON, TIME, LOCATION), band)
+            for name, band in zip(BANDS, by_band, strict=True)
+        }
         | {"scored": (HORIZON, shares), "rmse_overall": (HORIZON, overall)}
         | {"observed": ((TIME, LOCATION), observed[shown].T)}
         | {"patterns": patterns.assign_coords(description=(COMPONENT, model.descriptions_))},
@@ -180,14 +183,14 @@ def _replay(
 
     Between two refreshes the coefficients stay the same, so those origins are done together.
     """
-    stride, found = history.timeline.grid.week if refresh else later.shape[1] + 1, []
+    stride, forecasts = history.timeline.grid.week if refresh else later.shape[1] + 1, []
     for start in range(0, later.shape[1] + 1, stride):
         if start:
             history = history.followed_by(later[:, start - 1 : start]).refreshed(run)
         rows = later[:, start : start + stride - 1]
         history = history.followed_by(rows)
-        found.append(history.forecast(run, leads, rows.shape[1] + 1, silent_days, level))
-    return np.concatenate(found, axis=-1)
+        forecasts.append(history.forecast(run, leads, rows.shape[1] + 1, silent_days, level))
+    return np.concatenate(forecasts, axis=-1)
 
 
 def _score(observed: Array, used: Array, forecast: Array, *bounds: Array) -> list[float]:

@@ -165,12 +165,12 @@ def check_timezone(name: str) -> None:
 
 def duration(value: str | pd.Timedelta, name: str) -> pd.Timedelta:
     try:
-        found = pd.Timedelta(value)
+        span = pd.Timedelta(value)
     except ValueError:
-        found = pd.Timedelta(0)
-    if not found >= pd.Timedelta(seconds=1):
+        span = pd.Timedelta(0)
+    if not span >= pd.Timedelta(seconds=1):
         raise ValueError(f"{name} cannot be {value!r}. It should be a time span like '3h' or '14D'")
-    return found
+    return span
 
 
 def _name_of(times: pd.DatetimeIndex) -> str:
@@ -194,7 +194,7 @@ def _days_off(holidays: str | Sequence[str] | None, days: Array) -> tuple[Array,
                 dates.append(pd.to_datetime(entry, format="%Y-%m-%d").date())
                 continue
             country, _, region = entry.upper().partition("-")
-            found = public_holidays.country_holidays(
+            calendar = public_holidays.country_holidays(
                 country, region or None, range(first, last + 1)
             )
         except (NotImplementedError, ValueError):
@@ -202,5 +202,5 @@ def _days_off(holidays: str | Sequence[str] | None, days: Array) -> tuple[Array,
                 f"holidays has {entry!r}, which is neither a date like '2025-12-24' nor a code "
                 "that the holidays package knows, like 'NZ' or 'NZ-AUK'"
             ) from None
-        dates, weekend = [*dates, *found], tuple(found.weekend)
+        dates, weekend = [*dates, *calendar], tuple(calendar.weekend)
     return np.array(dates, "datetime64[D]").astype(np.int64), weekend

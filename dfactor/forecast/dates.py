@@ -50,10 +50,10 @@ def _parse(text: pd.Index, time_format: str | None) -> pd.DatetimeIndex:
             f"The time {text[zoned][0]!r} has a UTC offset, but {text[~zoned][0]!r} has none"
         )
     readings = {
-        own: pd.to_datetime(text, format=own, errors="coerce", utc=bool(zoned.any()))
-        for own in ([time_format] if time_format else _formats(text[0]))
+        spelling: pd.to_datetime(text, format=spelling, errors="coerce", utc=bool(zoned.any()))
+        for spelling in ([time_format] if time_format else _formats(text[0]))
     }
-    whole = {own: times for own, times in readings.items() if not times.hasnans}
+    whole = {spelling: times for spelling, times in readings.items() if not times.hasnans}
     if not whole:
         best = min(readings.values(), key=lambda times: times.isna().sum())
         wanted = f"the time_format {time_format!r}" if time_format else "a time like the others"
@@ -71,8 +71,8 @@ def _parse(text: pd.Index, time_format: str | None) -> pd.DatetimeIndex:
 
 
 def _formats(first: str) -> Iterator[str]:
-    if found := _NUMERIC.match(first):
-        mark, year = found[1], "%Y" if len(found[2]) == 4 else "%y"
+    if match := _NUMERIC.match(first):
+        mark, year = match[1], "%Y" if len(match[2]) == 4 else "%y"
         zone = "%z" * bool(re.search(_OFFSET, first))
         # Nobody puts the month first with dots.
         for order in (["%d", "%m"], ["%m", "%d"])[: 1 if mark == "." else 2]:

@@ -79,8 +79,8 @@ def fit_shared(
     """One model for each lead, from the `panel` (locations, T), which may have gaps."""
     tiles = [panel[i : i + _TILE] for i in range(0, len(panel), _TILE)]
     signals = [roll(tile, blank(len(tile), days), days)[0] for tile in tiles]
-    found = spread(partial(_fit_lead, signals, scores, days, gates), range(1, horizon + 1))
-    weights, pooled = (np.array(own, np.float32) for own in zip(*found, strict=True))
+    by_lead = spread(partial(_fit_lead, signals, scores, days, gates), range(1, horizon + 1))
+    weights, pooled = (np.array(stacked, np.float32) for stacked in zip(*by_lead, strict=True))
     return Shared(basis, weights, pooled)
 
 
@@ -106,36 +106,36 @@ def _fit_lead(
         for tile in tiles
     ]
     used = np.any([np.isfinite(y).any(axis=0) for y in targets], axis=0)
-    x, own, cross = _inputs(scores, days, lead, 0, stop) * used, [], []
+    x, by_place, cross = _inputs(scores, days, lead, 0, stop) * used, [], []
     for tile, y in zip(tiles, targets, strict=True):
         # X'X serves every location only if none has gaps, so here the pooled fit fills them.
         rows = lagged.features(tile, drivers, 0, stop)
         rows[:, -1] = np.where(np.isnan(y), pooled.astype(np.float32) @ rows[:, :-1], y)
         rows *= used
-        own.append(rows @ rows.swapaxes(1, 2))
+        by_place.append(rows @ rows.swapaxes(1, 2))
         cross.append((rows.reshape(-1, stop) @ x.T).reshape(*rows.shape[:2], -1))
     x = x.astype(np.float64)
-    sums = (np.concatenate(parts, dtype=np.float64) for parts in (own, cross))
+    sums = (np.concatenate(parts, dtype=np.float64) for parts in (by_place, cross))
     return _alternate(x @ x.T, *sums, pooled=pooled), pooled
 
 
-def _alternate(gram: Array, own: Array, cross: Array, *, pooled: Array) -> Array:
+def _alternate(gram: Array, by_place: Array, cross: Array, *, pooled: Array) -> Array:
     """W, from X'X and from each location's products of [U, y] with itself and with X."""
     width, components = len(pooled), len(gram) // lagged.OWN_FEATURES
     gram = gram * (1 + RIDGE * np.eye(len(gram)))
     # At the start, each factor is the pooled forecast of its own score.
     w = np.kron(np.eye(components), pooled[: lagged.OWN_FEATURES, None] + 1e-3)
-    found = np.zeros((len(own), width + components))
-    found[:, :width] = (1 - FACTOR_SHARE) * pooled
-    sums = np.empty((len(own), *2 * [width + components + 1]))
+    weights = np.zeros((len(by_place), width + components))
+    weights[:, :width] = (1 - FACTOR_SHARE) * pooled
+    sums = np.empty((len(by_place), *2 * [width + components + 1]))
     local, factors = np.r_[:width, -1], slice(width, -1)
-    sums[:, local[:, None], local] = own
+    sums[:, local[:, None], local] = by_place
     for _ in range(_ROUNDS):
-        mixed = (cross.reshape(-1, len(gram)) @ w).reshape(len(own), width + 1, components)
+        mixed = (cross.reshape(-1, len(gram)) @ w).reshape(len(by_place), width + 1, components)
         sums[:, local, factors], sums[:, factors, local] = mixed, mixed.swapaxes(1, 2)
         sums[:, factors, factors] = w.T @ gram @ w
-        found = solve(sums, pooled, found, _SWEEPS)
-        a, d = found[:, :width], found[:, width:]
+        weights = solve(sums, pooled, weights, _SWEEPS)
+        a, d = weights[:, :width], weights[:, width:]
         wanted, overlap = (cross[:, -1] - (a[:, None] @ cross[:, :-1])[:, 0]).T @ d, d.T @ d
         for k in np.flatnonzero(np.diag(overlap)):
             rhs = (wanted[:, k] - gram @ (w @ overlap[k])) / overlap[k, k] + gram @ w[:, k]
@@ -152,11 +152,11 @@ def pooled_fit(sums: Array) -> Array:
 
 def solve(sums: Array, pooled: Array, start: Array, sweeps: int = _COEFFICIENT_SWEEPS) -> Array:
     """(a, d) side by side. The factors come after the features that `pooled` has."""
-    own, every = pooled.shape[-1], np.arange(sums.shape[-1] - 1)
+    n_own, every = pooled.shape[-1], np.arange(sums.shape[-1] - 1)
     gram, rhs = sums[..., :-1, :-1].copy(), sums[..., :-1, -1].copy()
-    penalty = gram[..., every, every] * np.where(every < own, _SHRINKAGE, RIDGE)
+    penalty = gram[..., every, every] * np.where(every < n_own, _SHRINKAGE, RIDGE)
     gram[..., every, every] += penalty
-    rhs[..., :own] += penalty[..., :own] * pooled
+    rhs[..., :n_own] += penalty[..., :n_own] * pooled
     return descend(gram, rhs, start, sweeps)
 
 
@@ -165,14 +165,14 @@ def collapsed(sums: Array, loadings: Array) -> Array:
 
     This is what a location keeps: at rank 8, it is two fifths of the full triangle.
     """
-    own = sums.shape[-1] - loadings.shape[-1] - 1
-    kept = np.r_[: own + 1, -1]
-    mixed = np.einsum("...c,...cf->...f", loadings, sums[..., own:-1, :])
+    n_own = sums.shape[-1] - loadings.shape[-1] - 1
+    kept = np.r_[: n_own + 1, -1]
+    mixed = np.einsum("...c,...cf->...f", loadings, sums[..., n_own:-1, :])
     small = sums[..., kept[:, None], kept]
-    small[..., own, :] = small[..., :, own] = mixed[..., kept]
-    small[..., own, own] = np.einsum("...c,...c->...", loadings, mixed[..., own:-1])
+    small[..., n_own, :] = small[..., :, n_own] = mixed[..., kept]
+    small[..., n_own, n_own] = np.einsum("...c,...c->...", loadings, mixed[..., n_own:-1])
     return grams.packed(small)
 
 
-def collapsed_size(own: int) -> int:
-    return grams.packed_size(own + 2)
+def collapsed_size(n_own: int) -> int:
+    return grams.packed_size(n_own + 2)

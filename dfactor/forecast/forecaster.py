@@ -138,8 +138,10 @@ class FlowForecaster(Estimator):
         placement = Placement(rows, steps - first, np.ptp(steps) + 1, self.zeros_missing)
         with flows.labelled_errors(), self._run(checkpoint, flows.matrix.sources) as run:
             data = flows.matrix.transposed(run)
-            own = OWN_FEATURES + 2 * count_inputs(inputs, grid)
-            locations.require_room(data, grid.per_day, (self.horizon, own), self.n_components)
+            n_features = OWN_FEATURES + 2 * count_inputs(inputs, grid)
+            locations.require_room(
+                data, grid.per_day, (self.horizon, n_features), self.n_components
+            )
             sample, reports = locations.survey(data, placement, seed)
             self._require_history(grid, np.flatnonzero(reports))
             if not len(sample.index):
@@ -194,10 +196,10 @@ class FlowForecaster(Estimator):
         times, values = self.ahead(level, inputs)
         axis = self.learned.axes[LOCATION]
         axes = [Axis.of_index(times, self.notes["style"]["dim"]), axis]
-        found = {name: label(own, axes, axis.container) for name, own in values.items()}
+        labelled = {name: label(array, axes, axis.container) for name, array in values.items()}
         if level is None:
-            return found["forecast"]
-        return pd.concat(found, axis=1) if axis.container == "frame" else xr.Dataset(found)
+            return labelled["forecast"]
+        return pd.concat(labelled, axis=1) if axis.container == "frame" else xr.Dataset(labelled)
 
     def ahead(
         self, level: float | None, inputs: Any = None, *, aware: bool = False
@@ -212,8 +214,8 @@ class FlowForecaster(Estimator):
         leads = np.maximum(steps - history.stop + 1, 1)
         with self._run() as run:
             history = replace(history, timeline=timeline)
-            found = history.forecast(run, leads, 1, self.silent_days, level)[..., 0]
-        return times.rename(style["dim"]), dict(zip(BANDS, found.transpose(1, 2, 0), strict=False))
+            bands = history.forecast(run, leads, 1, self.silent_days, level)[..., 0]
+        return times.rename(style["dim"]), dict(zip(BANDS, bands.transpose(1, 2, 0), strict=False))
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         """The forecast after the rows of `X`, with its 80% interval. The model is not changed."""
@@ -224,7 +226,7 @@ class FlowForecaster(Estimator):
         times, values = (twin.update(flows.rows(fresh)) if fresh.any() else twin).ahead(0.8)
         times = times if times.tz is None else times.tz_convert(None)
         axes = [Axis.of_index(times, times.name), twin.learned.axes[LOCATION]]
-        return {name: label(own, axes, "xarray") for name, own in values.items()}
+        return {name: label(array, axes, "xarray") for name, array in values.items()}
 
     def grid_of(self, times: pd.DatetimeIndex) -> Grid:
         """The steps that these parameters make of `times`."""
@@ -240,9 +242,9 @@ class FlowForecaster(Estimator):
             Timeline(grid, notes["holidays"], inputs, notes["first"]),
             notes["unit"],
             held["panel"],
-            Shared(*(held[own.name] for own in fields(Shared))),
+            Shared(*(held[field.name] for field in fields(Shared))),
             held["factor_carry"],
-            Places(*(held[own.name] for own in fields(Places))),
+            Places(*(held[field.name] for field in fields(Places))),
             held["histograms"],
             held["recent"],
         )

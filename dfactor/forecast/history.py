@@ -140,8 +140,8 @@ class History:
         aux = {"carry": places.carry, "loadings": places.loadings, "terms": places.terms}
         data = Blocks(run, self.recent, aux | {"spread": spread})
         band = (self.histograms, level) if level else None
-        found = locations.forecast(data, days, drivers, int(silent_days * days.per_day), band)
-        return np.asarray(found * self.unit, np.float32)
+        bands = locations.forecast(data, days, drivers, int(silent_days * days.per_day), band)
+        return np.asarray(bands * self.unit, np.float32)
 
     def _taught(self, data: Blocks, placement: Placement, scores: Array) -> "History":
         week = self.timeline.grid.week

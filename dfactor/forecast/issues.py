@@ -90,11 +90,14 @@ class Issues:
         sizes, chunks = {ISSUE: 0, LEAD: horizon, LOCATION: 0}, {LEAD: horizon, LOCATION: _CHUNK}
 
         def create(name: str, dims: list[str], dtype: Any, issues: int, **more: Any) -> Any:
-            shape, own = [sizes[d] for d in dims], tuple(chunks.get(d, issues) for d in dims)
+            shape, chunk_shape = (
+                [sizes[d] for d in dims],
+                tuple(chunks.get(d, issues) for d in dims),
+            )
             return group.create_array(
                 name,
                 shape=shape,
-                chunks=own,
+                chunks=chunk_shape,
                 dtype=dtype,
                 dimension_names=dims,
                 overwrite=True,

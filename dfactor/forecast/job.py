@@ -107,8 +107,8 @@ class Job(_Section):
         return self
 
 
-def _problem(found: Any) -> str:
-    where = ".".join(map(str, found["loc"]))
-    if found["type"] in ("missing", "extra_forbidden"):
-        return f"{where} is {'missing' if found['type'] == 'missing' else 'not a setting'}"
-    return f"{where}{': ' * bool(where)}{found['msg'].removeprefix('Value error, ')}"
+def _problem(error: Any) -> str:
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] in ("missing", "extra_forbidden"):
+        return f"{where} is {'missing' if error['type'] == 'missing' else 'not a setting'}"
+    return f"{where}{': ' * bool(where)}{error['msg'].removeprefix('Value error, ')}"

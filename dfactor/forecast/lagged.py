@@ -79,9 +79,9 @@ def _fill(
         for i in range(n):
             gated[i] = gate[i] * (out[1, i] + out[3 + RATES, i]) * np.float32(0.5)
     for c in range(components):
-        factor, own = drivers.factors[k, c, start - drivers.first :], out[width + c]
+        factor, feature = drivers.factors[k, c, start - drivers.first :], out[width + c]
         for i in range(n):
-            own[i] = factor[i] * live[i]
+            feature[i] = factor[i] * live[i]
 
 
 @kernel

@@ -52,11 +52,11 @@ class Places:
     @classmethod
     def new(cls, count: int, per_day: int, pooled: Array, components: int) -> "Places":
         """Locations that nothing is known of: they follow the pooled fit."""
-        horizon, own = pooled.shape
+        horizon, n_own = pooled.shape
         terms = np.pad(pooled, ((0, 0), (0, 1)))
         return cls(
             np.zeros((count, carry_size(per_day)), np.float32),
-            np.zeros((count, horizon, factors.collapsed_size(own)), np.float32),
+            np.zeros((count, horizon, factors.collapsed_size(n_own)), np.float32),
             np.zeros((count, horizon, components), np.float32),
             np.repeat(terms[None], count, 0),
             np.full((count, horizon), np.nan, np.float32),
@@ -85,7 +85,7 @@ class Placement:
     def __call__(self, x: Any) -> Array:
         y = np.full((x.shape[0], self.length), np.nan, np.float32)
         if (np.diff(self.rows) == 1).all() and (np.diff(self.steps) == 1).all():
-            rows, steps = (slice(own[0], own[-1] + 1) for own in (self.rows, self.steps))
+            rows, steps = (slice(span[0], span[-1] + 1) for span in (self.rows, self.steps))
             y[:, steps] = dense(x)[:, rows] / self.unit
         else:
             y[:, self.steps] = dense(x)[:, self.rows] / self.unit
@@ -112,7 +112,7 @@ class Lesson:
 def require_room(data: Blocks, per_day: int, terms: tuple[int, ...], components: int) -> None:
     """`terms` are the horizon, and the number of a location's own features."""
     one = Places.new(1, per_day, np.zeros(terms, np.float32), components)
-    each, count = sum(own.nbytes for own in one.arrays) + 8 * 7 * per_day, data.shape[0]
+    each, count = sum(array.nbytes for array in one.arrays) + 8 * 7 * per_day, data.shape[0]
     remedy = "Shorten the horizon, fit the locations in groups"
     data.require_whole(each * count, f"the state of {count} locations", remedy)
 
@@ -134,11 +134,11 @@ def learn(data: Blocks, lesson: Lesson) -> tuple[Places, Array, Array]:
     The arrays of the earlier `Places`, if there are any, are the auxiliary ones of `data`.
     """
     pieces, histograms = data.reduce("learn", _learn, lesson, last=True)
-    whole = [np.empty((data.shape[0], *own.shape[1:]), np.float32) for own in pieces[0][1]]
+    whole = [np.empty((data.shape[0], *array.shape[1:]), np.float32) for array in pieces[0][1]]
     while pieces:  # Each is let go once it is copied, so the state is never held twice.
         start, arrays = pieces.pop()
-        for target, own in zip(whole, arrays, strict=True):
-            target[start : start + len(own)] = own
+        for target, piece in zip(whole, arrays, strict=True):
+            target[start : start + len(piece)] = piece
     return Places(*whole[:-1]), whole[-1], histograms
 
 
@@ -182,7 +182,7 @@ def _learn(block: Block, lesson: Lesson) -> tuple[list[Any], Array]:
     for tile in _tiles(block, max(length, len(lesson.pooled) * lesson.checked // 4)):
         y = lesson.placement(block.x[tile])
         recent[tile] = y[:, lesson.cut :]
-        histograms += _learn_tile(y, Places(*(own[tile] for own in places.arrays)), lesson)
+        histograms += _learn_tile(y, Places(*(array[tile] for array in places.arrays)), lesson)
     return [(block.start, [*places.arrays, recent])], histograms
 
 
@@ -192,21 +192,21 @@ def _learn_tile(y: Array, places: Places, lesson: Lesson) -> Array:
     signals, places.carry[:] = roll(y, places.carry, lesson.days, lesson.cut)
     settled, count = lagged.moments(signals, drivers, 0, lesson.cut)
     open_, more = lagged.moments(signals, drivers, lesson.cut, rows)
-    own, components = pooled.shape[1], len(lesson.scores)
+    n_own, components = pooled.shape[1], len(lesson.scores)
     known = places.sums.any(axis=2)
-    ready = ~known & (count + more >= _TARGETS_A_TERM * (own + components))
+    ready = ~known & (count + more >= _TARGETS_A_TERM * (n_own + components))
 
     if ready.any():
-        prior = np.broadcast_to(pooled, (*ready.shape, own))[ready]
+        prior = np.broadcast_to(pooled, (*ready.shape, n_own))[ready]
         start = np.pad(prior * (1 - factors.FACTOR_SHARE), ((0, 0), (0, components)))
-        found = factors.solve((settled + open_)[ready], prior, start)
-        places.loadings[ready] = found[:, own:]
-        places.terms[ready] = np.pad(found[:, :own], ((0, 0), (0, 1)), constant_values=1)
+        terms = factors.solve((settled + open_)[ready], prior, start)
+        places.loadings[ready] = terms[:, n_own:]
+        places.terms[ready] = np.pad(terms[:, :n_own], ((0, 0), (0, 1)), constant_values=1)
     places.sums[:] += factors.collapsed(settled, places.loadings) * (known | ready)[..., None]
     if known.any():
         packed = places.sums + factors.collapsed(open_, places.loadings)
-        found = factors.solve(grams.unpacked(packed), pooled, places.terms)
-        places.terms[known] = found[known]
+        terms = factors.solve(grams.unpacked(packed), pooled, places.terms)
+        places.terms[known] = terms[known]
 
     if (unmixed := np.isnan(places.mix[:, 0]) & ~np.isnan(y).all(axis=1)).any():
         scores = lesson.scores.astype(np.float64)
@@ -221,7 +221,7 @@ def _learn_tile(y: Array, places: Places, lesson: Lesson) -> Array:
     )
     observed = np.lib.stride_tricks.sliding_window_view(later, rows - first, axis=1)
     typical = signals.now[:, None, TYPICAL, first:]
-    spread, histograms = calibrate(observed, made, typical, own + components)
+    spread, histograms = calibrate(observed, made, typical, n_own + components)
     np.copyto(places.spread, spread, where=np.isfinite(spread))
     return histograms
 
@@ -229,7 +229,7 @@ def _learn_tile(y: Array, places: Places, lesson: Lesson) -> Array:
 def _forecast(
     block: Block, days: Days, drivers: Drivers, silent_after: int, band: tuple[Array, float] | None
 ) -> Array:
-    found = []
+    forecasts = []
     for tile in _tiles(block, block.x.shape[1]):
         y, spread = block.x[tile], block.aux["spread"][tile]
         carry, loadings, terms = (block.aux[name][tile] for name in ("carry", "loadings", "terms"))
@@ -239,8 +239,8 @@ def _forecast(
         if band:
             typical = signals.now[:, None, TYPICAL, drivers.first :]
             made += bounds(made[0], typical, spread[:, models], band[0][models], band[1])
-        found.append(np.stack(made, axis=1))
-    return np.concatenate(found)
+        forecasts.append(np.stack(made, axis=1))
+    return np.concatenate(forecasts)
 
 
 def width(forecast: Array, typical: Array) -> Array:
@@ -273,7 +273,12 @@ def _mean(values: Array, used: Array) -> Array:
 def quantile(histograms: Array, share: float) -> Array:
     """For each lead."""
     below = np.cumsum(np.pad(histograms, ((0, 0), (1, 0))), axis=1)
-    return np.array([np.interp(share * own[-1], own, _EDGES) * (own[-1] > 0) for own in below])
+    return np.array(
+        [
+            np.interp(share * cumulative[-1], cumulative, _EDGES) * (cumulative[-1] > 0)
+            for cumulative in below
+        ]
+    )
 
 
 def bounds(

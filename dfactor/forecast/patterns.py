@@ -29,7 +29,7 @@ def describe(patterns: Array, components: Array, grid: Grid, axis: Axis) -> list
     """Such as "weekday mornings: Central, Harbour"."""
     hours = grid.wall(np.arange(grid.per_day)).hour
     parts = np.array(list(_PARTS.values()))[np.searchsorted(list(_PARTS), hours, "right") - 1]
-    found = []
+    descriptions = []
     for week, mix in zip(np.nan_to_num(patterns), np.nan_to_num(components), strict=True):
         working, off = week[:5].max(axis=0), week[5:].max(axis=0)
         days, day = "all week,", working + off
@@ -40,5 +40,5 @@ def describe(patterns: Array, components: Array, grid: Grid, axis: Axis) -> list
         when = parts[day.argmax()] if day.max() > _LEAD * day.mean() else "all day"
         busiest = [i for i in np.argsort(-mix)[:_NAMED] if mix[i] > 0.1 * mix.max()]
         names = names_of(axis, busiest)
-        found.append(f"{days} {when}: {'; '.join(names)}" if week.any() else "unused")
-    return found
+        descriptions.append(f"{days} {when}: {'; '.join(names)}" if week.any() else "unused")
+    return descriptions

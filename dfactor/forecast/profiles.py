@@ -106,17 +106,17 @@ def _roll(y: Array, carry: Array, days: Days, cut: int, signals: SeriesSignals) 
     (weekday, off, first_slot, per_day), (target, now, ahead, mature) = days, signals
     size, steps, week = _PLANES * _KINDS * per_day, len(weekday), WEEK * per_day
     rates, priors = (1 / max(per_day, WEEK), _FAST_RATE), (_SLOW_PRIOR, _FAST_PRIOR)
-    own = np.empty(carry.shape[1], np.float32)
-    table = own[:size].reshape(_PLANES, _KINDS, per_day)
-    counters, means = own[size : size + _COUNTERS], own[size + _COUNTERS :].reshape(RATES, -1)
+    state = np.empty(carry.shape[1], np.float32)
+    table = state[:size].reshape(_PLANES, _KINDS, per_day)
+    counters, means = state[size : size + _COUNTERS], state[size + _COUNTERS :].reshape(RATES, -1)
     for j in range(len(y)):
-        own[:] = carry[j]
+        state[:] = carry[j]
         age, seen, quiet, typical = counters[0], counters[1], counters[2], counters[3]
         for lag in range(ahead.shape[1]):
             for t in range(min((lag + 1) * per_day, steps)):
                 slot = (first_slot + t) % per_day
-                found = _look_up(table, weekday[t], off[t], slot, age < week)
-                ahead[j, lag, 0, t], ahead[j, lag, 1, t], ahead[j, lag, 2, t] = found
+                usual = _look_up(table, weekday[t], off[t], slot, age < week)
+                ahead[j, lag, 0, t], ahead[j, lag, 1, t], ahead[j, lag, 2, t] = usual
 
         slot = first_slot
         for u in range(y.shape[1]):
@@ -151,9 +151,9 @@ def _roll(y: Array, carry: Array, days: Days, cut: int, signals: SeriesSignals) 
             for lag in range(ahead.shape[1]):
                 t = u + (lag + 1) * per_day
                 if t < steps:
-                    found = _look_up(table, weekday[t], off[t], slot, age < week)
-                    ahead[j, lag, 0, t], ahead[j, lag, 1, t], ahead[j, lag, 2, t] = found
+                    usual = _look_up(table, weekday[t], off[t], slot, age < week)
+                    ahead[j, lag, 0, t], ahead[j, lag, 1, t], ahead[j, lag, 2, t] = usual
             slot = slot + 1 if slot + 1 < per_day else 0
             if u + 1 == cut:
                 counters[0], counters[1], counters[2], counters[3] = age, seen, quiet, typical
-                carry[j] = own
+                carry[j] = state

@@ -41,8 +41,10 @@ def class_labels(y: Any, matrix: Matrix, method: str) -> Any:
 
 def common_type(*labels: Any) -> np.dtype[Any]:
     """One that holds these arrays' labels, and turns no number into text."""
-    kinds = {"number" if own.dtype.kind in "biuf" else own.dtype.kind for own in labels}
-    return np.result_type(*(own.dtype for own in labels)) if len(kinds) == 1 else np.dtype(object)
+    kinds = {"number" if label.dtype.kind in "biuf" else label.dtype.kind for label in labels}
+    return (
+        np.result_type(*(label.dtype for label in labels)) if len(kinds) == 1 else np.dtype(object)
+    )
 
 
 def in_order(labels: list[Any], dtype: np.dtype[Any]) -> Array:
@@ -100,7 +102,7 @@ def _storable(classes: Array) -> Array:
     """Objects as numbers if they all are, and otherwise as text that tells them apart."""
     if classes.dtype.kind != "O":
         return classes
-    if (own := pd.Series(classes, dtype=object).infer_objects()).dtype.kind in "biuf":
-        return np.asarray(own)
+    if (typed := pd.Series(classes, dtype=object).infer_objects()).dtype.kind in "biuf":
+        return np.asarray(typed)
     words = [str(one) for one in classes]
     return np.array(words if len(set(words)) == len(words) else [repr(one) for one in classes])

@@ -73,8 +73,8 @@ def _from_array(data: Any) -> Matrix:
 
 def _from_frame(frame: pd.DataFrame) -> Matrix:
     dtype = _numeric_type(frame)
-    if frame.shape[1] and all(isinstance(own, pd.SparseDtype) for own in frame.dtypes):
-        zero_filled = all(own.fill_value == 0 for own in frame.dtypes)
+    if frame.shape[1] and all(isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes):
+        zero_filled = all(dtype.fill_value == 0 for dtype in frame.dtypes)
         values = frame.sparse.to_coo() if zero_filled else frame.to_numpy(dtype)
     else:
         values = to_numpy(frame, dtype)
@@ -109,11 +109,11 @@ def _columns(frame: Any) -> Axis:
 def _numeric_type(frame: Any) -> np.dtype[Any]:
     dtypes = set(frame.dtypes)
     if not all(map(pd.api.types.is_numeric_dtype, dtypes)):
-        text = frame.columns[[not pd.api.types.is_numeric_dtype(own) for own in frame.dtypes]]
+        text = frame.columns[[not pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes]]
         raise ValueError(
             f"These columns are not numeric: {some(text)}. Drop them or make them the index"
         )
-    plain = (getattr(own, "numpy_dtype", getattr(own, "subtype", own)) for own in dtypes)
+    plain = (getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes)
     return np.result_type(np.float32, *plain)
 
 
@@ -129,11 +129,13 @@ def _from_xarray(data: xr.DataArray | xr.Dataset, dim: Dims, features: Axis | No
     order = features.dims if features else ()
     parts, columns = [], []
     for name, variable in variables.items():
-        own = [d for d in dict.fromkeys((*order, *variable.dims)) if d in variable.dims]
-        own = [d for d in own if d not in samples]
-        parts.append(Part(tuple(own), tuple(variable.sizes[d] for d in own), name))
+        feature_dims = [d for d in dict.fromkeys((*order, *variable.dims)) if d in variable.dims]
+        feature_dims = [d for d in feature_dims if d not in samples]
+        parts.append(
+            Part(tuple(feature_dims), tuple(variable.sizes[d] for d in feature_dims), name)
+        )
         values = chunked_if_stored(with_zeros_restored(variable).variable)
-        values = values.transpose(*samples, *own).data
+        values = values.transpose(*samples, *feature_dims).data
         columns.append(values.reshape((prod(shape), parts[-1].size)))
     across = Axis("xarray", tuple(parts))
     return Matrix(
@@ -146,14 +148,14 @@ def _from_xarray(data: xr.DataArray | xr.Dataset, dim: Dims, features: Axis | No
 
 def _measurements(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
     bounds = {coord.attrs.get("bounds") for coord in dataset.coords.values()}
-    found = {
+    measured = {
         name: variable
         for name, variable in dataset.data_vars.items()
         if variable.dtype.kind in "biufc" and name not in bounds
     }
-    if not found:
+    if not measured:
         raise ValueError("The Dataset has no numeric variable")
-    return found
+    return measured
 
 
 def _sample_dims(

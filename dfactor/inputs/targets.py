@@ -68,10 +68,10 @@ def _from_xarray(values: xr.DataArray, samples: Axis) -> tuple[Any, Axis]:
     if dims is part.dims and lacking:
         values = values.expand_dims(lacking)
     values = values.transpose(*dims, ...)
-    own = Part(dims, values.shape[: len(dims)])
-    flat = values.data.reshape(own.size, *([-1] if values.ndim > len(dims) else []))
+    target_part = Part(dims, values.shape[: len(dims)])
+    flat = values.data.reshape(target_part.size, *([-1] if values.ndim > len(dims) else []))
     return flat, replace(
-        samples, container="xarray", parts=(own,), coords=values.coords.to_dataset()
+        samples, container="xarray", parts=(target_part,), coords=values.coords.to_dataset()
     )
 
 

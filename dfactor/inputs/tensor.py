@@ -39,17 +39,18 @@ class Named:
         if isinstance(data, xr.DataArray):
             if dims and data.dims == _unnamed(len(dims)) and not set(dims) & set(data.dims):
                 data = data.rename(dict(zip(data.dims, dims, strict=True)))
-            found = cls(data, "xarray")
+            tensor = cls(data, "xarray")
         else:
             values = _values(data)
             if dims and len(dims) != values.ndim:
                 raise ValueError(f"X has {values.ndim} dims, but the model has {len(dims)}")
-            found = cls(xr.DataArray(values, dims=dims or _unnamed(values.ndim)), "array")
-        if found.array.ndim < 2 or COMPONENT in found.array.dims:
+            tensor = cls(xr.DataArray(values, dims=dims or _unnamed(values.ndim)), "array")
+        if tensor.array.ndim < 2 or COMPONENT in tensor.array.dims:
             raise ValueError(
-                f"A tensor needs two or more dims, none named {COMPONENT!r}, not {found.array.dims}"
+                f"A tensor needs two or more dims, none named {COMPONENT!r}, "
+                f"not {tensor.array.dims}"
             )
-        return found
+        return tensor
 
     def unfolded(self, dim: Hashable, features: Axis | None = None) -> Matrix:
         matrix = as_matrix(self.array, [dim], features)
@@ -59,9 +60,9 @@ class Named:
 def modes_of(matrix: Matrix, dims: Sequence[Hashable], container: Container) -> Axis:
     """The dims end to end, each as a variable named by its number."""
     sides = matrix.samples, matrix.features
-    sizes = {d: n for own in sides for d, n in zip(own.dims, own.parts[0].shape, strict=True)}
-    coords = xr.merge([own.coords for own in sides if own.coords is not None], compat="override")
-    coords = coords.drop_vars([name for name, own in coords.coords.items() if own.ndim > 1])
+    sizes = {d: n for side in sides for d, n in zip(side.dims, side.parts[0].shape, strict=True)}
+    coords = xr.merge([side.coords for side in sides if side.coords is not None], compat="override")
+    coords = coords.drop_vars([name for name, coord in coords.coords.items() if coord.ndim > 1])
     parts = (Part((dim,), (sizes[dim],), str(number)) for number, dim in enumerate(dims))
     return Axis(container, tuple(parts), coords)
 

@@ -136,15 +136,17 @@ def feature_weights(weights: Any, features: Axis) -> Array:
     """From a DataArray over some feature dims, a coordinate's name, a Series, an array, or a
     Dataset or dict of those by variable. NaN or a mask, as over land in a sea, counts as 0."""
     by_variable = isinstance(weights, xr.Dataset | dict)
-    found = []
+    by_variable_weights = []
     for part in features.parts:
         if by_variable and part.name not in weights:
             raise ValueError(f"weights lacks the variable {part.name!r}")
-        own = _for_part(weights[part.name] if by_variable else weights, part, features)
-        own = np.nan_to_num(own, nan=0, posinf=-np.inf)
-        own[(own < 0) & (own > -1e-7 * own.max())] *= -1  # cos(90 degrees) is -4e-8 in float32.
-        found.append(own)
-    values: Array = np.concatenate(found)
+        part_weights = _for_part(weights[part.name] if by_variable else weights, part, features)
+        part_weights = np.nan_to_num(part_weights, nan=0, posinf=-np.inf)
+        part_weights[
+            (part_weights < 0) & (part_weights > -1e-7 * part_weights.max())
+        ] *= -1  # cos(90 degrees) is -4e-8 in float32.
+        by_variable_weights.append(part_weights)
+    values: Array = np.concatenate(by_variable_weights)
     if (values < 0).any():
         where = features.describe(int(values.argmin()))
         raise ValueError(f"weights must be finite and not negative; see {where}")

@@ -94,7 +94,7 @@ def matrix_of(adata: Any) -> Any:
 
 def anndata_sources(adata: Any) -> tuple[str, ...]:
     """The places that any of its matrices are still to be read from."""
-    held = [own for key in MAPPINGS for own in getattr(adata, key).values()]
+    held = [element for key in MAPPINGS for element in getattr(adata, key).values()]
     if adata.isbacked:
         return str(Location.of(adata.filename)), *sources_of(*held)
     raw = [] if adata.raw is None else [adata.raw.X, *adata.raw.varm.values()]
@@ -122,8 +122,8 @@ def lazy_matrix(node: Any, place: Location) -> Any:
         )
     described = ad.io.sparse_dataset(node)
     data, indices = (
-        checked(own) if isinstance(own, zarr.Array) else hdf5.StoredArray.of(own, place)
-        for own in (node["data"], node["indices"])
+        checked(array) if isinstance(array, zarr.Array) else hdf5.StoredArray.of(array, place)
+        for array in (node["data"], node["indices"])
     )
     by_column = described.format == "csc"
     shape = described.shape
@@ -172,7 +172,7 @@ def _guarded(write: Callable[..., None]) -> Callable[..., None]:
     @wraps(write)
     def guarded(*arguments: Any, **options: Any) -> None:
         given = [*arguments, *options.values()]
-        adata = next((own for own in given if isinstance(own, ad.AnnData)), None)
+        adata = next((adata for adata in given if isinstance(adata, ad.AnnData)), None)
         target = next(iter(arguments), options.get("filepath", options.get("store")))
         target = getattr(target, "root", target) if not isinstance(target, os.PathLike) else target
         if adata is not None and not adata.isbacked and isinstance(target, str | os.PathLike):

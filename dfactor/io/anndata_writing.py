@@ -88,9 +88,9 @@ def _write_csr(
     index_type = np.int32 if shape[1] < 2**31 else np.int64
     data, indices = (
         group.create_array(
-            name, shape=(0,), dtype=own, chunks=(_CHUNK_ENTRIES,), compressors=[QUICK]
+            name, shape=(0,), dtype=kind, chunks=(_CHUNK_ENTRIES,), compressors=[QUICK]
         )
-        for name, own in (("data", dtype), ("indices", index_type))
+        for name, kind in (("data", dtype), ("indices", index_type))
     )
     lengths: list[Array] = [np.zeros(1, np.int64)]
     for piece in pieces:

@@ -125,13 +125,13 @@ def _label_columns(schema: Any, labels: Sequence[str] | None, place: Location) -
     if lost := [name for name in labels or () if name not in schema.names]:
         raise ValueError(f"{place} has no column named {lost[0]!r}")
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    found = [name for name in index if isinstance(name, str)]
+    named = [name for name in index if isinstance(name, str)]
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     text = [field.name for field in schema if not any(kind(field.type) for kind in kinds)]
     first = schema[0]
     keys = labels is None and pa.types.is_integer(first.type) and names_rows(first.name)
     leading = [first.name] * (keys or first.name in text)
-    return list(dict.fromkeys([*found, *leading, *(labels or ()), *text]))
+    return list(dict.fromkeys([*named, *leading, *(labels or ()), *text]))
 
 
 def _read_labels(place: Location, names: list[str]) -> pd.DataFrame:

@@ -63,7 +63,9 @@ def convert(
     first = named_dims(data, dim) if dim else ()
     variables = {key: _stored(variable, first) for key, variable in data.data_vars.items()}
     with staged(target, "data", overwrite=overwrite, inputs=sources_of(data)) as stage:
-        encoding = {key: {"compressors": [QUICK]} for key, own in variables.items() if own.chunks}
+        encoding = {
+            key: {"compressors": [QUICK]} for key, variable in variables.items() if variable.chunks
+        }
         to_zarr(data.assign(variables).assign_attrs(_MARKED), stage, encoding)
 
 

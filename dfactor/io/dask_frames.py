@@ -93,15 +93,17 @@ class Partitions:
     def values(self, dtype: Any = None, columns: Any = None) -> da.Array:
         """Of these `columns`, or all. By default in the type that pandas would give them."""
         meta = self.meta if columns is None else self.meta[columns]
-        own = np.dtype(dtype or _plain_type(meta))
+        value_type = np.dtype(dtype or _plain_type(meta))
         name, graph = task_name("frame", "values"), {}
         for layer in {id(run.dask): run.dask for run in self.runs}.values():
             graph.update(layer)
         for number, (run, length) in enumerate(zip(self.runs, self.lengths, strict=True)):
             key: Any = name, number, *[0] * (meta.ndim - 1)
-            graph[key] = Task(key, _values, TaskRef(run.key), self.position, length, columns, own)
+            graph[key] = Task(
+                key, _values, TaskRef(run.key), self.position, length, columns, value_type
+            )
         chunks = self.lengths, *((size,) for size in meta.shape[1:])
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * meta.ndim, own))
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * meta.ndim, value_type))
 
     def frames(self) -> Iterator[Any]:
         return (fetch(run.compute().members)[self.position] for run in self.runs)
@@ -111,7 +113,7 @@ class Partitions:
         import dask.dataframe as dd
 
         chunks = values.rechunk((self.lengths, -1)[: values.ndim]).to_delayed().flat
-        parts = [delayed(_labelled)(*own, columns) for own in zip(chunks, self.runs, strict=True)]
+        parts = [delayed(_labelled)(*pair, columns) for pair in zip(chunks, self.runs, strict=True)]
         meta = _frame(np.empty((0, *values.shape[1:]), values.dtype), self.meta.index, columns)
         return dd.from_delayed(parts, meta, verify_meta=False)
 
@@ -121,15 +123,17 @@ def together(*data: Any, spare_rows: bool = True) -> tuple[Any, ...]:
 
     With `spare_rows`, the later ones may have rows that the first lacks.
     """
-    found = list(data)
+    results = list(data)
     for first, frame in enumerate(data):
-        if is_partitioned(found[first]):
-            group = [i for i, own in enumerate(found) if i == first or are_aligned(frame, own)]
-            others = [own for i, own in enumerate(data) if i not in group and own is not None]
+        if is_partitioned(results[first]):
+            group = [
+                i for i, other in enumerate(results) if i == first or are_aligned(frame, other)
+            ]
+            others = [other for i, other in enumerate(data) if i not in group and other is not None]
             opened = _opened([data[i] for i in group], others, spare_rows)
-            for i, own in zip(group, opened, strict=True):
-                found[i] = own
-    return tuple(found)
+            for i, result in zip(group, opened, strict=True):
+                results[i] = result
+    return tuple(results)
 
 
 def with_text_names(result: Any) -> Any:
@@ -147,14 +151,16 @@ def _opened(
     import dask.dataframe as dd
 
     settings = {"enforce_metadata": False, "transform_divisions": False}
-    bundle = partial(_bundle, [getattr(own._meta, "columns", None) for own in frames], spare_rows)
+    bundle = partial(
+        _bundle, [getattr(frame._meta, "columns", None) for frame in frames], spare_rows
+    )
     bundles = dd.map_partitions(bundle, *frames, meta=frames[0]._meta, **settings)
     # Fusing several frames loses the tasks of a statistic that one of them uses.
     bundles = bundles.optimize(fuse=len(frames) == 1)
     parts, backend = bundles.to_delayed(optimize_graph=False), active_backend()
     repeatable = all(map(_is_repeatable, frames))
     room = backend.memory * backend.processes * _KEPT_SHARE / len(parts)
-    runs = [delayed(_Run.of)(own, np.inf if repeatable else room, bool(others)) for own in parts]
+    runs = [delayed(_Run.of)(part, np.inf if repeatable else room, bool(others)) for part in parts]
     runs = runs if repeatable else list(persist(*runs))
     lengths, indexes = zip(*compute(*map(delayed(_Run.summary), runs)), strict=True)
     axis = Axis("frame", (Part((SAMPLE,), (sum(lengths),)),))
@@ -173,7 +179,7 @@ def _matchable(indexes: Sequence[pd.Index], shuffled: bool, others: Sequence[Any
     index = indexes[0].append(list(indexes[1:]))
     counted = _is_row_numbers(index)
     labelled = pd.Series | pd.DataFrame | xr.DataArray | xr.Dataset | str | os.PathLike
-    by_label = all(isinstance(own, labelled) or is_partitioned(own) for own in others)
+    by_label = all(isinstance(factor, labelled) or is_partitioned(factor) for factor in others)
     settled = index.is_unique and (by_label or index.is_monotonic_increasing)
     if shuffled and (counted or not settled):
         raise ValueError(
@@ -184,7 +190,8 @@ def _matchable(indexes: Sequence[pd.Index], shuffled: bool, others: Sequence[Any
     if not counted or index.is_unique:
         return Axis.of_index(index, SAMPLE)
     if any(
-        isinstance(own, pd.Series | pd.DataFrame) and _is_reordered(own.index) for own in others
+        isinstance(factor, pd.Series | pd.DataFrame) and _is_reordered(factor.index)
+        for factor in others
     ):
         raise ValueError(
             "The index of the Dask DataFrame only counts the rows of each file, and the table to "
@@ -217,7 +224,7 @@ def _kinds(step: Any) -> set[str]:
 
 def _is_repeatable(frame: Any) -> bool:
     def calls(step: Any) -> bool:
-        return any(callable(own) and not isinstance(own, type) for own in step.operands)
+        return any(callable(operand) and not isinstance(operand, type) for operand in step.operands)
 
     return all(_kinds(step) & _REPEATABLE and not calls(step) for step in frame.expr.walk())
 
@@ -265,7 +272,7 @@ def _values(run: _Run, position: int, length: int, columns: Any, dtype: np.dtype
 
 
 def to_numpy(frame: Any, dtype: np.dtype[Any]) -> Array:
-    if all(isinstance(own, np.dtype) for own in set(np.ravel(frame.dtypes))):
+    if all(isinstance(kind, np.dtype) for kind in set(np.ravel(frame.dtypes))):
         return np.asarray(frame.to_numpy(dtype))
     return np.asarray(frame.to_numpy(dtype, na_value=np.nan))
 

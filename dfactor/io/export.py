@@ -119,7 +119,7 @@ def _frames(data: Any) -> Iterator[pd.DataFrame]:
 def _labelled_frames(dataset: xr.Dataset) -> Iterator[pd.DataFrame]:
     rows = {name: _row_dims(variable) for name, variable in dataset.data_vars.items()}
     dims = next(iter(rows.values()), ())
-    if not dims or any(set(own) != set(dims) for own in rows.values()):
+    if not dims or any(set(own_dims) != set(dims) for own_dims in rows.values()):
         raise ValueError(
             f"One table needs variables that share their rows, but these have the rows {rows}. "
             "Export one at a time"
@@ -254,11 +254,11 @@ def _table_pieces(table: Any) -> Iterator[pd.DataFrame]:
 def _append(pieces: Iterator[pd.DataFrame], place: Location, group: str) -> None:
     store, begun = place.store(read_only=False), False
     for piece in pieces:
-        columns = {name: (_RECORD, own.to_numpy()) for name, own in piece.items()}
+        columns = {name: (_RECORD, column.to_numpy()) for name, column in piece.items()}
         dataset = storable(xr.Dataset(columns))
         encoding = {
-            name: {"chunks": (_CHUNK,), **_TIME.get(own.dtype.kind, {})}
-            for name, own in dataset.items()
+            name: {"chunks": (_CHUNK,), **_TIME.get(variable.dtype.kind, {})}
+            for name, variable in dataset.items()
         }
         how: Any = {"append_dim": _RECORD} if begun else {"mode": "w", "encoding": encoding}
         if len(piece) or not begun:

@@ -69,7 +69,7 @@ def from_reader(
     row_bytes: float | None = None,
 ) -> da.Array:
     """Each chunk is ``read(slices)``. Workers call it, so it must hold no open file."""
-    spans = [[slice(*span) for span in pairwise([0, *accumulate(own)])] for own in chunks]
+    spans = [[slice(*span) for span in pairwise([0, *accumulate(chunk)])] for chunk in chunks]
     calls = [(read, where) for where in product(*spans)]
     return from_calls(calls, chunks, meta, source, row_bytes)
 

@@ -45,8 +45,8 @@ def open(
     if is_anndata(path):
         return _layer(path, name)
     with (place := Location.of(path)).private():
-        found = _open(place, name, labels, separator, decimal, header)
-    return marked(found, (str(place),))
+        opened = _open(place, name, labels, separator, decimal, header)
+    return marked(opened, (str(place),))
 
 
 def _open(

@@ -52,7 +52,7 @@ def well_chunked(values: Any) -> Any:
     if lazy.npartitions > lazy.numblocks[0] and stripe > _STRIPE_CHUNKS * chunk_bytes():
         stripes = [lazy.blocks[i] for i in range(lazy.numblocks[0])]
         if is_in_columns(stripes[0]):
-            lazy = da.concatenate([in_rows(own) for own in stripes])
+            lazy = da.concatenate([in_rows(stripe) for stripe in stripes])
         else:
             stored = lazy.chunksize
     return lazy.rechunk(row_chunks(lazy.shape, lazy.dtype.itemsize, stored))
@@ -80,7 +80,9 @@ class _Bands:
                     with suppress(Timeout), FileLock(f"{path}.lock", blocking=blocking):
                         self._write(band, path)
         widths = self.array.chunks[1]
-        parts = [self._rows(path, where[0], own) for path, own in zip(paths, widths, strict=True)]
+        parts = [
+            self._rows(path, where[0], width) for path, width in zip(paths, widths, strict=True)
+        ]
         return join(parts, axis=1)
 
     def _write(self, band: int, path: Path) -> None:
@@ -92,7 +94,7 @@ class _Bands:
             parts = [(x.indptr, "i8"), (x.indices[: x.nnz], "i4"), (x.data[: x.nnz], dtype)]
         else:
             parts = [(x, dtype)]
-        Location.of(path).write(b"".join(np.asarray(own, kind).tobytes() for own, kind in parts))
+        Location.of(path).write(b"".join(np.asarray(part, kind).tobytes() for part, kind in parts))
 
     def _rows(self, path: Path, rows: slice, width: int) -> Rows:
         dtype, height = self.array.dtype, rows.stop - rows.start

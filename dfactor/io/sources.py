@@ -16,14 +16,14 @@ from dfactor.store import Location
 
 
 def sources_of(*data: Any) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(place for own in data for place in _places(own)))
+    return tuple(dict.fromkeys(place for item in data for place in _places(item)))
 
 
 def marked(result: Any, sources: tuple[str, ...]) -> Any:
     """A labelled result that remembers its `sources`, even once it has been computed."""
     if sources and isinstance(result, xr.Dataset):
-        for own in result.data_vars.values():
-            marked(own, sources)
+        for variable in result.data_vars.values():
+            marked(variable, sources)
     elif sources and isinstance(result, xr.DataArray):
         result.encoding[SOURCES] = sources
     return result
@@ -32,9 +32,11 @@ def marked(result: Any, sources: tuple[str, ...]) -> Any:
 def noted_sources(data: xr.DataArray | xr.Dataset) -> tuple[str, ...]:
     """What `marked` noted, or xarray when it opened a file."""
     members = [data, *data.values()] if isinstance(data, xr.Dataset) else [data]
-    opened = (own.encoding.get("source") for own in members)
-    files = [str(Location.of(own)) for own in opened if isinstance(own, str) and "://" not in own]
-    return *files, *(place for own in members for place in own.encoding.get(SOURCES, ()))
+    opened = (member.encoding.get("source") for member in members)
+    files = [
+        str(Location.of(path)) for path in opened if isinstance(path, str) and "://" not in path
+    ]
+    return *files, *(place for member in members for place in member.encoding.get(SOURCES, ()))
 
 
 def _places(data: Any) -> Iterator[str]:
@@ -45,7 +47,7 @@ def _places(data: Any) -> Iterator[str]:
     elif isinstance(data, da.Array):
         yield from with_checked_reads(data)[1]
     elif hasattr(data, "to_dask_array") and not isinstance(data, pd.DataFrame):
-        yield from (str(Location.of(own)) for step in data.expr.walk() for own in _paths(step))
+        yield from (str(Location.of(path)) for step in data.expr.walk() for path in _paths(step))
 
 
 def _paths(step: Any) -> list[Any]:
@@ -53,6 +55,6 @@ def _paths(step: Any) -> list[Any]:
     operands = operands_of(step)
     if (paths := operands.get("path")) is not None:
         return paths if isinstance(paths, list) else [paths]
-    tasks = (own for iterable in operands.get("iterables", ()) for own in iterable)
-    given = (own for task in tasks if isinstance(task, Task) for own in task.args)
-    return [own.full_name for own in given if isinstance(own, OpenFile)]
+    tasks = (item for iterable in operands.get("iterables", ()) for item in iterable)
+    given = (arg for task in tasks if isinstance(task, Task) for arg in task.args)
+    return [file.full_name for file in given if isinstance(file, OpenFile)]

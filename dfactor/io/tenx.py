@@ -73,11 +73,11 @@ def _open_h5(file: Any, place: Location, name: str | None) -> Any:
 def _open_folder(place: Location, name: str | None) -> Any:
     """`place` is the folder, or its matrix if several with different prefixes share it."""
     if not place.fs.isfile(place.path):
-        found = [path.rpartition("/")[2] for path in place.fs.ls(place.path, detail=False)]
-        found = [own for own in found if own.removesuffix(".gz").endswith("matrix.mtx")]
-        if len({own.removesuffix(".gz") for own in found}) > 1:
-            raise ValueError(f"{place} holds several matrices: {sorted(found)}. Open one of them")
-        place = place / min(found)
+        names = [path.rpartition("/")[2] for path in place.fs.ls(place.path, detail=False)]
+        names = [name for name in names if name.removesuffix(".gz").endswith("matrix.mtx")]
+        if len({name.removesuffix(".gz") for name in names}) > 1:
+            raise ValueError(f"{place} holds several matrices: {sorted(names)}. Open one of them")
+        place = place / min(names)
     barcodes = _names(_beside(place, "barcodes"), "\t")[0]
     var = _features(_beside(place, "features", "genes"))
     return _annotated(_open_matrix_market(place), barcodes.to_numpy(), var, place, name)
@@ -96,7 +96,7 @@ def _names(place: Location, separators: str) -> pd.DataFrame:
     with reading(place) as file:
         text = file.read()
     first = text.strip().partition("\n")[0]
-    separator = next((own for own in separators if own in first), "\t")
+    separator = next((separator for separator in separators if separator in first), "\t")
     try:
         table = pd.read_csv(
             io.StringIO(text), sep=separator, header=None, dtype=object, na_filter=False
@@ -109,7 +109,7 @@ def _names(place: Location, separators: str) -> pd.DataFrame:
 
 def _features(place: Location) -> pd.DataFrame:
     var = _names(place, "\t;,")
-    is_gene = var.map(lambda own: own.casefold().split() == _GENES.casefold().split())
+    is_gene = var.map(lambda kind: kind.casefold().split() == _GENES.casefold().split())
     if is_gene.iloc[:, :2].any(axis=None):
         raise ValueError(f"The columns of {place} must be the id, the name and the type, in order")
     var = var.mask(is_gene, _GENES).rename(columns={0: "gene_ids", 1: "name", 2: "feature_types"})
@@ -152,28 +152,28 @@ class _MatrixMarket:
         seen = 0
         with self._pieces() as pieces:
             for piece in pieces:
-                found = np.empty(len(piece), _ENTRY)
+                records = np.empty(len(piece), _ENTRY)
                 for field, size in zip(("cell", "gene"), self.shape, strict=True):
                     if not piece[field].between(1, size).all():
                         raise ValueError(f"it has a {field} beyond its shape")
-                    found[field] = piece[field] - 1
+                    records[field] = piece[field] - 1
                 if piece["value"].hasnans:
                     raise ValueError("it has an entry without a value")
-                found["value"], seen = piece["value"], seen + len(piece)
-                yield found
+                records["value"], seen = piece["value"], seen + len(piece)
+                yield records
             if seen != self.count:
                 raise ValueError(f"it has {seen} entries, where its header gives {self.count}")
 
     def read(self, where: tuple[slice, ...]) -> Rows:
         start, stop = where[0].start, where[0].stop
         try:
-            found = np.fromfile(self.scratch.folder / str(start), _ENTRY)
+            records = np.fromfile(self.scratch.folder / str(start), _ENTRY)
         except FileNotFoundError:
-            found = np.concatenate(
+            records = np.concatenate(
                 [e[(start <= e["cell"]) & (e["cell"] < stop)] for e in self.entries()]
             )
         shape = stop - start, self.shape[1]
-        return sp.csr_matrix((found["value"], (found["cell"] - start, found["gene"])), shape)
+        return sp.csr_matrix((records["value"], (records["cell"] - start, records["gene"])), shape)
 
     @contextmanager
     def _pieces(self) -> Iterator[Any]:

@@ -112,17 +112,17 @@ class TextTable:
         names = self.names
         wanted = range(len(names)) if columns is None else [self.position(name) for name in columns]
         for piece in self.raw_pieces():
-            found = {}
+            by_column = {}
             for i in wanted:
-                own = self.layout.columns[i]
-                numeric = not (own.words or own.codes or own.name in text)
-                if numeric or own.name in numbers:
-                    found[i] = piece.numbers([i], integers=own.integers)[:, 0]
+                column = self.layout.columns[i]
+                numeric = not (column.words or column.codes or column.name in text)
+                if numeric or column.name in numbers:
+                    by_column[i] = piece.numbers([i], integers=column.integers)[:, 0]
                 else:
                     cells = piece.text(i)
-                    found[i] = np.where(cells == "", np.array(None), cells)
-            frame = pd.DataFrame(found, pd.Index(piece.lines, name="line"))
-            yield frame.set_axis([names[i] for i in found], axis=1)
+                    by_column[i] = np.where(cells == "", np.array(None), cells)
+            frame = pd.DataFrame(by_column, pd.Index(piece.lines, name="line"))
+            yield frame.set_axis([names[i] for i in by_column], axis=1)
 
     def raw_pieces(self, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
         """The rows of data from `start` to `stop`."""

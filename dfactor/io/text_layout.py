@@ -47,9 +47,11 @@ class Column:
     def of(cls, name: str, cells: Sequence[str]) -> "Column":
         counts = Counter(cell for cell in cells if cell not in MISSING)
         numbers = [cell for cell in counts if _NUMBER.fullmatch(cell)]
-        found = sum(counts[cell] for cell in numbers)
+        n_numbers = sum(counts[cell] for cell in numbers)
         integers, codes = all(map(_INTEGER.fullmatch, numbers)), any(map(_CODE.fullmatch, numbers))
-        return cls(name, found, counts.total() - found, integers, codes, len(counts) == len(cells))
+        return cls(
+            name, n_numbers, counts.total() - n_numbers, integers, codes, len(counts) == len(cells)
+        )
 
 
 @dataclass(frozen=True)

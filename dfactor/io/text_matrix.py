@@ -51,9 +51,9 @@ def text_matrix(table: TextTable, labels: Sequence[str] | None) -> xr.DataArray 
         numbers.scratch.append(_VALUES, values)
         with np.errstate(all="ignore"):
             count, sums = count + len(values), sums + np.nansum(values, 0)
-        for i, found in texts.items():
-            found.append(piece.text(i))
-    columns = [np.concatenate(found) for found in texts.values()]
+        for i, pieces in texts.items():
+            pieces.append(piece.text(i))
+    columns = [np.concatenate(runs) for runs in texts.values()]
     if any(column[-1].lower().rstrip(":") in _TOTALS for column in columns):
         if not np.allclose(np.nan_to_num(values[-1]), sums / 2, 1e-3):
             raise ValueError(
@@ -86,12 +86,12 @@ def _descriptions(table: TextTable) -> xr.Dataset:
 def _label_columns(table: TextTable, labels: Iterable[str] | None) -> list[int]:
     """Those that describe the rows, led by the one that names them."""
     columns, first = table.layout.columns, table.layout.columns[0]
-    found = [i for i, column in enumerate(columns) if column.words >= max(column.numbers, 1)]
+    textual = [i for i, column in enumerate(columns) if column.words >= max(column.numbers, 1)]
     keys = first.distinct and (first.codes or (first.words and first.integers))
     if not first.name or keys or (labels is None and first.integers and names_rows(first.name)):
-        found.insert(0, 0)
+        textual.insert(0, 0)
     asked = [table.position(name) for name in labels or ()]
-    return list(dict.fromkeys([0] * (0 in found) + asked + found))
+    return list(dict.fromkeys([0] * (0 in textual) + asked + textual))
 
 
 def _typed(table: TextTable, i: int, cells: Array) -> Array:
@@ -99,7 +99,7 @@ def _typed(table: TextTable, i: int, cells: Array) -> Array:
     column = table.layout.columns[i]
     if column.numbers and not (column.words or column.codes):
         pointed = pd.Series(cells).str.replace(table.layout.decimal, ".")
-        found = pd.to_numeric(pointed, errors="coerce")
-        if pointed[found.isna()].isin(MISSING).all():
-            return np.asarray(found)
+        numbers = pd.to_numeric(pointed, errors="coerce")
+        if pointed[numbers.isna()].isin(MISSING).all():
+            return np.asarray(numbers)
     return cells if not i else np.where(cells == "", np.array(np.nan, object), cells)

@@ -101,7 +101,7 @@ def in_batches(array: da.Array) -> da.Array:
 
 def with_checked_variables(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
     if isinstance(data, xr.Dataset):
-        return data.assign({name: with_checked_variables(own) for name, own in data.items()})
+        return data.assign({name: with_checked_variables(node) for name, node in data.items()})
     return data.copy(deep=False, data=with_checked_reads(data.data)[0]) if data.chunks else data
 
 

@@ -11,16 +11,24 @@ import pandas as pd
 # A subclass comes before its base. Each has the JSON for its parts, and what puts them together.
 _TYPES: dict[str, tuple[type, Callable[[Any], Any], Callable[..., Any]]] = {
     "tuple": (tuple, list, lambda *parts: parts),
-    "bytes": (bytes, lambda own: [own.hex()], bytes.fromhex),
-    "decimal": (Decimal, lambda own: [str(own)], Decimal),
-    "timestamp": (pd.Timestamp, lambda own: [own.isoformat()], pd.Timestamp),
-    "datetime": (datetime.datetime, lambda own: [own.isoformat()], datetime.datetime.fromisoformat),
-    "date": (datetime.date, lambda own: [own.isoformat()], datetime.date.fromisoformat),
-    "time": (datetime.time, lambda own: [own.isoformat()], datetime.time.fromisoformat),
-    "timedelta": (datetime.timedelta, lambda own: [pd.Timedelta(own).value], pd.Timedelta),
-    "period": (pd.Period, lambda own: [str(own.start_time), own.freqstr], pd.Period),
-    "interval": (pd.Interval, lambda own: [own.left, own.right, own.closed], pd.Interval),
-    "float": (float, lambda own: [repr(own)], float),
+    "bytes": (bytes, lambda raw: [raw.hex()], bytes.fromhex),
+    "decimal": (Decimal, lambda label: [str(label)], Decimal),
+    "timestamp": (pd.Timestamp, lambda time: [time.isoformat()], pd.Timestamp),
+    "datetime": (
+        datetime.datetime,
+        lambda time: [time.isoformat()],
+        datetime.datetime.fromisoformat,
+    ),
+    "date": (datetime.date, lambda time: [time.isoformat()], datetime.date.fromisoformat),
+    "time": (datetime.time, lambda time: [time.isoformat()], datetime.time.fromisoformat),
+    "timedelta": (datetime.timedelta, lambda span: [pd.Timedelta(span).value], pd.Timedelta),
+    "period": (pd.Period, lambda period: [str(period.start_time), period.freqstr], pd.Period),
+    "interval": (
+        pd.Interval,
+        lambda interval: [interval.left, interval.right, interval.closed],
+        pd.Interval,
+    ),
+    "float": (float, lambda label: [repr(label)], float),
 }
 
 

@@ -76,10 +76,10 @@ class Axis:
         if len(self.parts) > 1 or len(self.dims) != 1:
             return pd.RangeIndex(self.size)
         (dim,) = self.dims
-        found = self.labels(dim)
-        if found is None:
-            found = pd.RangeIndex(self.size, name=dim)
-        return found.rename(None) if found.names in ([SAMPLE], [FEATURE]) else found
+        labels = self.labels(dim)
+        if labels is None:
+            labels = pd.RangeIndex(self.size, name=dim)
+        return labels.rename(None) if labels.names in ([SAMPLE], [FEATURE]) else labels
 
     def describe(self, position: int) -> str:
         """A position in the user's terms, such as ``lat=10.0, lon=3.5``."""
@@ -105,9 +105,9 @@ def label(values: Any, axes: Sequence[Axis], container: Container) -> Any:
         return _as_variable(values, axes, [axis.parts[0] for axis in axes])
     variables, start = {}, 0
     for part in axes[several].parts:
-        own = values[(slice(None),) * several + (slice(start, start + part.size),)]
+        part_values = values[(slice(None),) * several + (slice(start, start + part.size),)]
         parts = [part if i == several else axis.parts[0] for i, axis in enumerate(axes)]
-        variables[part.name] = _as_variable(own, axes, parts)
+        variables[part.name] = _as_variable(part_values, axes, parts)
         start += part.size
     return xr.Dataset(variables)
 
@@ -190,7 +190,7 @@ def joined(results: Mapping[Any, xr.DataArray]) -> xr.Dataset:
     taken, renamed = {*results, *(dim for array in results.values() for dim in array.dims)}, {}
     for name, array in results.items():
         clashes = taken & set(array.coords) - set(array.dims)
-        renamed[name] = array.rename({own: f"input_{own}" for own in clashes})
+        renamed[name] = array.rename({clashe: f"input_{clashe}" for clashe in clashes})
     return xr.Dataset(renamed)
 
 

@@ -26,20 +26,22 @@ def positions(wanted: Axis, given: Axis, what: str, where: str) -> Array | None:
         return None
     sizes = [part.size for part in given.parts]
     starts = dict(zip(given.parts, np.cumsum([0, *sizes]), strict=False))
-    found = []
+    matched = []
     for part in wanted.parts:
         twin = _twin(part, wanted, given, where)
         own_dims = _pair_dims(part, twin, what, where)
         grid = np.arange(twin.size).reshape(twin.shape)
         grid = grid.transpose([twin.dims.index(dim) for dim in own_dims])
         picks = [
-            _along(wanted.labels(dim), given.labels(own), size, own_size, f"{what} ({dim})", where)
-            for dim, own, size, own_size in zip(
+            _along(
+                wanted.labels(dim), given.labels(own_dim), size, own_size, f"{what} ({dim})", where
+            )
+            for dim, own_dim, size, own_size in zip(
                 part.dims, own_dims, part.shape, grid.shape, strict=True
             )
         ]
-        found.append(starts[twin] + grid[np.ix_(*picks)].ravel())
-    index = np.concatenate(found)
+        matched.append(starts[twin] + grid[np.ix_(*picks)].ravel())
+    index = np.concatenate(matched)
     return None if np.array_equal(index, np.arange(given.size)) else index
 
 
@@ -95,11 +97,11 @@ def _along(
                 f"The {what} of {where} cannot be matched by label, because these repeat: "
                 f"{some(labels[labels.duplicated()].unique())}"
             )
-    found = given[used].get_indexer(wanted)
-    if (found < 0).any():
-        lost = wanted[found < 0]
+    places = given[used].get_indexer(wanted)
+    if (places < 0).any():
+        lost = wanted[places < 0]
         raise ValueError(f"{where} lacks {len(lost)} of the {what}: {some(lost)}")
-    return np.asarray(np.flatnonzero(used)[found])
+    return np.asarray(np.flatnonzero(used)[places])
 
 
 def edges_of(axis: Axis) -> Array:
@@ -130,22 +132,25 @@ def shared_along_dims(axis: Axis, mask: Array) -> Array:
     """`mask`, widened so that variables with the same dim keep the same labels of it."""
     pairs = list(zip(axis.parts, by_part(axis, mask), strict=True))
     return np.concatenate(
-        [np.any([own for p, own in pairs if p.dims == part.dims], axis=0) for part in axis.parts]
+        [
+            np.any([other for p, other in pairs if p.dims == part.dims], axis=0)
+            for part in axis.parts
+        ]
     )
 
 
 def subset(axis: Axis, mask: Array) -> Axis:
     """The positions in `mask`, which `shared_along_dims` leaves as it is."""
     parts, picks = [], {}
-    for part, own in zip(axis.parts, by_part(axis, mask), strict=True):
-        if not own.all():
+    for part, part_mask in zip(axis.parts, by_part(axis, mask), strict=True):
+        if not part_mask.all():
             if any(set(part.dims) & set(p.dims) and len(p.dims) > 1 for p in axis.parts):
                 raise ValueError(
                     f"Features cannot be chosen along {part.dims}, since they lie on a grid of "
                     "several dims. Stack those dims into one, or set n_top_features=None"
                 )
-            picks[part.dims[0]] = np.flatnonzero(own)
-            part = replace(part, shape=(int(own.sum()),))
+            picks[part.dims[0]] = np.flatnonzero(part_mask)
+            part = replace(part, shape=(int(part_mask.sum()),))
         parts.append(part)
     coords = axis.coords
     if coords is not None:
@@ -174,14 +179,14 @@ def locate(wanted: Axis, given: Axis, needed: Array) -> Array:
     `needed`."""
     there = np.ones(wanted.size, bool)
     twins = {part.name: part for part in given.parts}
-    for part, own in zip(wanted.parts, by_part(wanted, there), strict=True):
+    for part, present in zip(wanted.parts, by_part(wanted, there), strict=True):
         twin = given.parts[0] if len(given.parts) == 1 else twins.get(part.name)
         if twin and len(twin.dims) == len(part.dims) == 1:
             ours, theirs = wanted.labels(part.dims[0]), given.labels(twin.dims[0])
             if ours is not None and theirs is not None:
-                own[:] = ours.isin(theirs)
+                present[:] = ours.isin(theirs)
     there |= needed
     order = positions(subset(wanted, there), given, "features", "X")
-    found = np.full(wanted.size, -1)
-    found[there] = np.arange(given.size) if order is None else order
-    return found
+    where_found = np.full(wanted.size, -1)
+    where_found[there] = np.arange(given.size) if order is None else order
+    return where_found

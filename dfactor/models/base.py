@@ -45,7 +45,7 @@ def _read(X: Any, dim: Dims, features: Axis | None = None) -> Matrix:
 
 def _in_memory(axis: Axis) -> Axis:
     """A model's labels must outlive the store that it was fitted on."""
-    if axis.coords is None or all(own.chunks is None for own in axis.coords.variables.values()):
+    if axis.coords is None or all(coord.chunks is None for coord in axis.coords.variables.values()):
         return axis
     return replace(axis, coords=axis.coords.compute())
 
@@ -90,7 +90,9 @@ class Estimator(BaseEstimator):
     @classmethod
     @cache
     def declared(cls) -> dict[str, Fitted]:
-        members = {name: value for own in cls.__mro__[::-1] for name, value in vars(own).items()}
+        members = {
+            name: value for ancestor in cls.__mro__[::-1] for name, value in vars(ancestor).items()
+        }
         return {name: value for name, value in members.items() if isinstance(value, Fitted)}
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -301,8 +303,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEst
         if matrix.samples.container == "array":
             return values
         components = Axis.plain(COMPONENT, values.shape[1])
-        found = label(values, [matrix.samples, components], matrix.samples.container)
-        return marked(found, matrix.sources)
+        labelled = label(values, [matrix.samples, components], matrix.samples.container)
+        return marked(labelled, matrix.sources)
 
     def _expand(self, scores: Any, basis: Array, offset: Array) -> Any:
         """``scores @ basis + offset``, with the labels of the samples and the model's features."""

@@ -25,7 +25,9 @@ def by_partition(method: Callable[..., Any]) -> Callable[..., Any]:
         if records or not all(are_aligned(X, value) for value in given.values()):
             return method(self, X, **options)
         work = _Work(copy(self), method.__name__, list(given))
-        work.meta = work(*(own._meta_nonempty.iloc[:1] for own in (X, *given.values()))).iloc[:0]
+        work.meta = work(*(frame._meta_nonempty.iloc[:1] for frame in (X, *given.values()))).iloc[
+            :0
+        ]
         settings = {"enforce_metadata": False, "transform_divisions": False}
         return X.map_partitions(work, *given.values(), meta=work.meta, **settings)
 
@@ -41,7 +43,7 @@ class _Work(Unique):
         if not len(x):
             return self.meta.set_axis(x.index)
         with one_thread():
-            found = getattr(self.model, self.method)(
+            result = getattr(self.model, self.method)(
                 x, **dict(zip(self.options, values, strict=True))
             )
-        return with_text_names(found).set_axis(x.index)
+        return with_text_names(result).set_axis(x.index)

@@ -118,7 +118,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
                 where = matrix.features.describe(int(changed.argmax()))
                 raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
             moments += replace(self._moments(), labels=as_scalars(self.classes_.astype(dtype)))
-        listed = [own for array in known for own in as_scalars(array.astype(dtype))]
+        listed = [scalar for array in known for scalar in as_scalars(array.astype(dtype))]
         every = in_order(list(dict.fromkeys([*moments.labels, *listed])), dtype)
         moments = moments.over(as_scalars(every))
         return self._take(
@@ -135,7 +135,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     def classes_(self) -> Array:
         """The labels in order: that of every result with a ``class`` dim."""
         fitted = self.learned.values
-        return in_order([from_json(own) for own in fitted.labels], np.dtype(fitted.label_type))
+        return in_order([from_json(label) for label in fitted.labels], np.dtype(fitted.label_type))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model to a Zarr store that `dfactor.load` and xarray can open."""
@@ -147,8 +147,8 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         matrix, classes = self._new_data(X, dim), self.classes_
         codes = self._codes(matrix)
         gaps = (codes < 0).any() if isinstance(codes, np.ndarray) else self.met_empty_samples
-        found = pick(codes, with_gaps(classes) if gaps else classes, len(classes))
-        return label(found, [matrix.samples], matrix.samples.container)
+        predicted = pick(codes, with_gaps(classes) if gaps else classes, len(classes))
+        return label(predicted, [matrix.samples], matrix.samples.container)
 
     def predict_proba(self, X: Any, *, dim: Dims = None) -> Any:
         """The probability of each class, (n_samples, n_classes)."""
@@ -177,10 +177,10 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
         matrix, classes = self._new_data(X, dim), self.classes_
         chances = self._decide(matrix, self._rule(), _probabilities, len(classes), np.float64)
-        found = pick(_likeliest(chances), with_gaps(classes, storable=True), len(classes))
+        predicted = pick(_likeliest(chances), with_gaps(classes, storable=True), len(classes))
         samples = matrix.samples
         return {
-            "prediction": label(found, [samples], samples.container),
+            "prediction": label(predicted, [samples], samples.container),
             "probability": label(chances, [samples, self.learned.axes[CLASS]], samples.container),
         }
 
@@ -207,7 +207,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
         while True:
             moments, survey = summarize(data, pooled=self._pooled, exact=not rough)
             moments = moments.over(as_scalars(in_order(moments.labels, kind)))
-            if not rough or all(np.isfinite(own).all() for own in moments.scatters):
+            if not rough or all(np.isfinite(scatter).all() for scatter in moments.scatters):
                 spread = self._spread(moments, data.dtype)
                 if not rough or spread.survives(float(np.finfo(np.float32).eps)):
                     return moments, survey, spread
@@ -250,7 +250,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
             class_count_=moments.counts,
             n_samples_=int(moments.counts.sum()),
             running_scatter=np.array(moments.scatters),
-            labels=[to_json(own) for own in as_scalars(classes)],
+            labels=[to_json(name) for name in as_scalars(classes)],
             label_type=classes.dtype.str,
             **self._solve(spread, moments.means, priors, blank),
             **seen,

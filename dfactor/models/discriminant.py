@@ -188,7 +188,7 @@ class QuadraticDiscriminantAnalysis(TransformerMixin, GaussianClassifier):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns of `transform`."""
-        return np.array([f"distance_{own}" for own in self.classes_], object)
+        return np.array([f"distance_{name}" for name in self.classes_], object)
 
     @property
     def covariance_(self) -> Array:

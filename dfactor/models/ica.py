@@ -105,20 +105,20 @@ class ICA(Decomposition):
             seed_of(self.random_state),
         )
         with self._running(matrix, checkpoint) as run:
-            found = separate(matrix.blocks(run), problem)
-        self._warn_unless(found.converged)
+            fit = separate(matrix.blocks(run), problem)
+        self._warn_unless(fit.converged)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            components_=found.unmixing,
-            mixing_=found.mixing,
-            mean_=found.mean,
-            source_mean_=found.source_mean,
-            explained_variance_=found.variances,
-            explained_variance_ratio_=found.variances / found.total,
-            n_components_=len(found.variances),
-            n_samples_=found.count,
-            n_iter_=found.iterations,
+            components_=fit.unmixing,
+            mixing_=fit.mixing,
+            mean_=fit.mean,
+            source_mean_=fit.source_mean,
+            explained_variance_=fit.variances,
+            explained_variance_ratio_=fit.variances / fit.total,
+            n_components_=len(fit.variances),
+            n_samples_=fit.count,
+            n_iter_=fit.iterations,
             n_passes_=run.passes,
         )
 

@@ -25,10 +25,10 @@ def imputed(
     """The matrix with ``scores @ basis + offset`` in its gaps, in the layout of `like`."""
     model = score, basis, np.asarray(offset), ceiling
     values = data.map("impute", filled, *model, width=matrix.shape[1], dtype=matrix.dtype)
-    found = label(values, [matrix.samples, matrix.features], matrix.samples.container)
-    if isinstance(found, xr.DataArray) and isinstance(like, xr.DataArray):
-        return found.transpose(*like.dims).rename(like.name).assign_attrs(like.attrs)
-    return found
+    labelled = label(values, [matrix.samples, matrix.features], matrix.samples.container)
+    if isinstance(labelled, xr.DataArray) and isinstance(like, xr.DataArray):
+        return labelled.transpose(*like.dims).rename(like.name).assign_attrs(like.attrs)
+    return labelled
 
 
 def named(result: xr.DataArray | xr.Dataset) -> dict[str, Any]:

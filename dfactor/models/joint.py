@@ -120,4 +120,4 @@ class JointNMF(NMF):
 
 
 def _by_table(features: Axis, values: Array) -> Array:
-    return np.stack([own.sum(axis=-1) for own in by_part(features, values)], axis=-1)
+    return np.stack([part.sum(axis=-1) for part in by_part(features, values)], axis=-1)

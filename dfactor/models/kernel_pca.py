@@ -112,22 +112,22 @@ class KernelPCA(Decomposition):
             seed_of(self.random_state),
         )
         with self._running(matrix, checkpoint) as run:
-            found, n = kernel_pca(matrix.blocks(run), problem)
-        embedding, total = found.embedding, found.total * bool(found.values.any())
+            fit, n = kernel_pca(matrix.blocks(run), problem)
+        embedding, total = fit.embedding, fit.total * bool(fit.values.any())
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            eigenvalues_=found.values,
-            explained_variance_=found.values / (n - 1),
-            explained_variance_ratio_=divide(found.values, total),
-            approximation_error_=float(divide(found.missed, total)),
+            eigenvalues_=fit.values,
+            explained_variance_=fit.values / (n - 1),
+            explained_variance_ratio_=divide(fit.values, total),
+            approximation_error_=float(divide(fit.missed, total)),
             landmarks_=embedding.landmarks,
             dual_coef_=embedding.coefficients,
             gamma_=embedding.kernel.gamma if problem.kind in ("rbf", "poly") else None,
             origin=embedding.kernel.origin,
             kernel_mean=embedding.centre,
             in_float32=embedding.in_float32,
-            n_components_=len(found.values),
+            n_components_=len(fit.values),
             n_landmarks_=len(embedding.landmarks),
             n_samples_=n,
             n_passes_=run.passes,

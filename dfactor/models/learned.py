@@ -45,5 +45,5 @@ class Fitted:
         value = getattr(learned.values, self.name)
         if value is None or not self.dims:
             return value
-        found = label(value, learned.axes_of(value, self.dims), learned.container)
-        return marked(found, learned.sources)
+        labelled = label(value, learned.axes_of(value, self.dims), learned.container)
+        return marked(labelled, learned.sources)

@@ -258,10 +258,10 @@ class NMF(Decomposition):
         return estimate(at, labels, non_negative.at_cells, factors, ceiling)
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
-        fitted, found = self.learned.values, super().outputs(X, dim)
+        fitted, outputs = self.learned.values, super().outputs(X, dim)
         if fitted.had_gaps and not non_negative.is_table(X, fitted.table_columns):
-            found |= imputing.named(self.impute(X, dim=dim))
-        return found
+            outputs |= imputing.named(self.impute(X, dim=dim))
+        return outputs
 
     def inverse_transform(self, X: Any) -> Any:
         """``X @ components_``, in the layout of the data."""
@@ -283,7 +283,11 @@ class NMF(Decomposition):
 
     def _row_problem(self, observed: Observed, data: Blocks) -> RowProblem:
         fitted = self.learned.values
-        given = [own for own in (fitted.feature_weights_, observed.by_feature) if own is not None]
+        given = [
+            weights
+            for weights in (fitted.feature_weights_, observed.by_feature)
+            if weights is not None
+        ]
         terms = fitted.score_ridge, fitted.score_l1, np.prod(given, axis=0) if given else None
         problem = non_negative.row_problem(
             observed, data, [fitted.components_.T], self.loss, *terms

@@ -80,17 +80,17 @@ class NonNegativePCA(Decomposition):
         )
         problem.check_size(*matrix.shape)
         with self._running(matrix, checkpoint) as run:
-            found = non_negative_components(matrix.blocks(run), problem)
+            fit = non_negative_components(matrix.blocks(run), problem)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            components_=found.axes,
-            explained_variance_=found.squares / (found.count - 1),
-            explained_variance_ratio_=divide(found.squares, found.total),
-            mean_=found.mean,
-            scale_=found.scale,
-            n_components_=len(found.axes),
-            n_samples_=found.count,
+            components_=fit.axes,
+            explained_variance_=fit.squares / (fit.count - 1),
+            explained_variance_ratio_=divide(fit.squares, fit.total),
+            mean_=fit.mean,
+            scale_=fit.scale,
+            n_components_=len(fit.axes),
+            n_samples_=fit.count,
             n_passes_=run.passes,
         )
 

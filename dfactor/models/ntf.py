@@ -145,10 +145,10 @@ class NTF(Estimator):
         self._warn_unless(result.converged)
 
         unfolded = (*matrix.samples.dims, *matrix.features.dims)
-        factors = [result.factors[unfolded.index(own)] for own in dims]
+        factors = [result.factors[unfolded.index(dim)] for dim in dims]
         norms = np.array([non_negative.norms_of(factor.T, self.normalize) for factor in factors])
         order = np.argsort(-(strength := norms.prod(axis=0)), kind="stable")
-        unit = [divide(f, own) * (strength > 0) for f, own in zip(factors, norms, strict=True)]
+        unit = [divide(f, norm) * (strength > 0) for f, norm in zip(factors, norms, strict=True)]
         rest = divide(strength, norms)[:, order]
         return self._learn(
             {_MODES: modes_of(matrix, dims, container)},
@@ -193,7 +193,7 @@ class NTF(Estimator):
         matrix, ceiling = observed.matrix, divergence_of(self.loss).ceiling
         with self._running(matrix) as run:
             score = self._scorer(observed, data := observed.blocks(run))
-            basis = outer.flattened([self._factors()[own].T for own in matrix.features.dims])
+            basis = outer.flattened([self._factors()[dim].T for dim in matrix.features.dims])
             named = replace(matrix, samples=replace(matrix.samples, container="xarray"))
             filled = imputing.imputed(tensor.array, named, data, score, basis, ceiling=ceiling)
         return filled.data if tensor.container == "array" else filled
@@ -223,10 +223,10 @@ class NTF(Estimator):
         return whole.data if modes.container == "array" else whole
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
-        fitted, found = self.learned.values, {"scores": self.transform(X, dim=dim)}
+        fitted, outputs = self.learned.values, {"scores": self.transform(X, dim=dim)}
         if fitted.had_gaps and not non_negative.is_table(X, fitted.table_columns):
-            found |= imputing.named(self.impute(X, dim=dim))
-        return found
+            outputs |= imputing.named(self.impute(X, dim=dim))
+        return outputs
 
     @property
     def _rank(self) -> int:
@@ -241,10 +241,10 @@ class NTF(Estimator):
         """`X` unfolded along the dim of its new slices, with the model's labels in the others."""
         fitted, modes = self.learned.values, self.learned.axes[_MODES]
         new = fitted.sample_dim if dim is None else _one(dim, modes.dims)
-        features = along(modes, [own for own in modes.dims if own != new])
+        features = along(modes, [dim for dim in modes.dims if dim != new])
         if non_negative.is_table(X, fitted.table_columns):
-            ids = [str(own) for own in (new, *features.dims)]
-            known = [features.labels(own) for own in features.dims]
+            ids = [str(name) for name in (new, *features.dims)]
+            known = [features.labels(dim) for dim in features.dims]
             return from_table(X, ids, fitted.table_columns[-1], weights, known), None
         tensor = Named.of(X, modes.dims)
         matrix = replace(tensor.unfolded(new, features).matched(features), features=features)
@@ -263,9 +263,9 @@ class NTF(Estimator):
 
 def _one(dim: Dims, dims: tuple[Hashable, ...]) -> Hashable:
     """The command line gives a tuple of one."""
-    found = dim[0] if isinstance(dim, list | tuple) and len(dim) == 1 else dim
-    if isinstance(found, int) and -len(dims) <= found < len(dims):
-        return dims[found]
-    if isinstance(found, list | tuple) or found not in dims:
+    single = dim[0] if isinstance(dim, list | tuple) and len(dim) == 1 else dim
+    if isinstance(single, int) and -len(dims) <= single < len(dims):
+        return dims[single]
+    if isinstance(single, list | tuple) or single not in dims:
         raise ValueError(f"dim={dim!r} must name or number one of the dims {dims}")
-    return found
+    return single

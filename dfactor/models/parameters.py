@@ -43,7 +43,7 @@ def check_parameter(estimator: type, name: str, value: Any, *, strict: bool) -> 
     try:
         return adapters(estimator)[name].validate_python(value, strict=strict)
     except ValidationError as error:
-        problems = [found for found in error.errors() if found["type"] != "is_instance_of"]
+        problems = [problem for problem in error.errors() if problem["type"] != "is_instance_of"]
         wants = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in problems)
         raise ValueError(
             f"{estimator.__name__}'s {name} cannot be {value!r}. It should be {'; or '.join(wants)}"

@@ -119,14 +119,14 @@ class PCA(Decomposition):
         problem.check_size(*matrix.shape)
         with self._running(matrix, checkpoint) as run:
             try:
-                found, solver, moments = self._complete(matrix, run, problem)
+                fit, solver, moments = self._complete(matrix, run, problem)
             except GapError:  # Only the first pass can tell.
-                found, solver, moments = pca.gappy(matrix.blocks(run), problem), "em", None
-        solver = "em" if found.had_gaps else solver
-        if not found.converged:
+                fit, solver, moments = pca.gappy(matrix.blocks(run), problem), "em", None
+        solver = "em" if fit.had_gaps else solver
+        if not fit.converged:
             message = f"PCA did not reach tol={self.tol} in {run.passes} passes"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self._take(found, matrix, problem, solver, run.passes)
+        self._take(fit, matrix, problem, solver, run.passes)
         # Kept for partial_fit, but too large to be worth saving with every model.
         self.learned.values.moments = moments
         return self
@@ -149,10 +149,10 @@ class PCA(Decomposition):
                 where = matrix.features.describe(int(changed.argmax()))
                 raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
             moments = moments + seen if seen else moments
-            found = pca.from_moments(data, problem, moments, survey.present)
+            fit = pca.from_moments(data, problem, moments, survey.present)
         passes = run.passes + (earlier.n_passes_ if earlier else 0)
         running = {"running_mean": moments.mean, "running_scatter": moments.scatter}
-        return self._take(found, matrix, problem, "covariance", passes, **running)
+        return self._take(fit, matrix, problem, "covariance", passes, **running)
 
     def transform(self, X: Any, *, dim: Dims = None) -> Any:
         """The scores of `X`, (n_samples, n_components): lazy or labelled if `X` is."""
@@ -168,8 +168,10 @@ class PCA(Decomposition):
             return imputing.imputed(X, matrix, matrix.blocks(run), score, basis, fitted.mean_)
 
     def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
-        found = super().outputs(X, dim)
-        return found | imputing.named(self.impute(X, dim=dim)) if self.solver_ == "em" else found
+        outputs = super().outputs(X, dim)
+        return (
+            outputs | imputing.named(self.impute(X, dim=dim)) if self.solver_ == "em" else outputs
+        )
 
     def inverse_transform(self, X: Any) -> Any:
         """The samples that have the scores `X`, in the units and layout of the data."""
@@ -238,29 +240,29 @@ class PCA(Decomposition):
 
     def _take(
         self,
-        found: pca.Components,
+        fit: pca.Components,
         matrix: Matrix,
         problem: pca.PCAProblem,
         solver: str,
         passes: int,
         **running: Array,
     ) -> Self:
-        degrees = max(found.count - 1, 1)
-        dropped = min(found.count, int(np.isfinite(found.mean).sum())) - len(found.squares)
-        rest = max(found.total - float(found.squares.sum()), 0)
+        degrees = max(fit.count - 1, 1)
+        dropped = min(fit.count, int(np.isfinite(fit.mean).sum())) - len(fit.squares)
+        rest = max(fit.total - float(fit.squares.sum()), 0)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
-            components_=found.axes.astype(matrix.dtype),
-            explained_variance_=found.squares / degrees,
-            explained_variance_ratio_=divide(found.squares, found.total),
-            singular_values_=np.sqrt(found.squares),
-            mean_=found.mean,
-            scale_=found.scale,
+            components_=fit.axes.astype(matrix.dtype),
+            explained_variance_=fit.squares / degrees,
+            explained_variance_ratio_=divide(fit.squares, fit.total),
+            singular_values_=np.sqrt(fit.squares),
+            mean_=fit.mean,
+            scale_=fit.scale,
             feature_weights_=problem.weights,
             noise_variance_=rest / degrees / dropped if dropped > 0 else 0.0,
-            n_components_=len(found.squares),
-            n_samples_=found.count,
+            n_components_=len(fit.squares),
+            n_samples_=fit.count,
             n_passes_=passes,
             solver_=solver,
             **running,

@@ -77,8 +77,8 @@ def plan(model: Any, *data: Any, **options: Any) -> FitPlan:
     try:
         clone(model).fit(*data, **options)
     except _Planned as stop:
-        found: FitPlan = stop.args[0]
-        return found
+        planned: FitPlan = stop.args[0]
+        return planned
     finally:
         observer.reset(token)
         preparation.reset(earlier)

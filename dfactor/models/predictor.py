@@ -137,7 +137,7 @@ class Predictor(RegressorMixin, Decomposition):
         return label(values, [inputs.samples, targets], inputs.samples.container)
 
     def _outputs(self, X: Any, dim: Dims, targets: Axis) -> dict[str, Any]:
-        found = self._predict(X, dim, targets)
-        several = found.items() if isinstance(found, xr.Dataset) else [("", found)]
+        predicted = self._predict(X, dim, targets)
+        several = predicted.items() if isinstance(predicted, xr.Dataset) else [("", predicted)]
         named = {f"predictions.{name}".removesuffix("."): values for name, values in several}
         return named | {"scores": self.transform(X, dim=dim)}

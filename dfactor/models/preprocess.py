@@ -83,19 +83,23 @@ class Preprocess(BaseEstimator):
             run.plan_ahead("1 or 2 to preprocess")
             return self._foreseen(matrix)
         data, features = matrix.blocks(run), matrix.features
-        found = preprocessing.profile(
+        profile = preprocessing.profile(
             data, edges_of(features), self.normalize, self.target_sum, self.log1p, self.scale
         )
-        pairs = zip(by_part(features, found.mean), by_part(features, found.variance), strict=True)
+        pairs = zip(
+            by_part(features, profile.mean), by_part(features, profile.variance), strict=True
+        )
         raw, scores = zip(*(preprocessing.dispersions(*pair) for pair in pairs), strict=True)
-        kept = shared_along_dims(features, np.concatenate([self._choose(own) for own in scores]))
-        statistics = np.stack([found.mean, np.concatenate(raw), np.concatenate(scores)])
+        kept = shared_along_dims(
+            features, np.concatenate([self._choose(score) for score in scores])
+        )
+        statistics = np.stack([profile.mean, np.concatenate(raw), np.concatenate(scores)])
         recipe = PreprocessRecipe(
-            features, kept, statistics, found.targets, bool(self.log1p), None, bool(self.log1p)
+            features, kept, statistics, profile.targets, bool(self.log1p), None, bool(self.log1p)
         )
         chosen = subset(features, kept)
         if self.scale:
-            known = found.logged if self.log1p else (found.mean, found.variance)
+            known = profile.logged if self.log1p else (profile.mean, profile.variance)
             if known is None:
                 mean, variance = preprocessing.spread_after(data, recipe.steps(features))
             else:
@@ -103,7 +107,7 @@ class Preprocess(BaseEstimator):
             recipe = replace(recipe, scaling=preprocessing.scaling(mean, variance, self.max_value))
 
         cell = data.dtype.itemsize + 4 * data.sparse
-        row_bytes = float(found.stored[kept].sum()) * cell
+        row_bytes = float(profile.stored[kept].sum()) * cell
         ready = replace(matrix.then(recipe.steps(features), chosen), row_bytes=row_bytes)
         n, p = ready.shape
         if n < p and data.fits(n * row_bytes):  # Solvers would rather work on the transpose.
@@ -151,11 +155,11 @@ class PreprocessRecipe:
 
     def values(self) -> dict[str, Any]:
         """As fitted attributes."""
-        return {f"raw_{own.name}": getattr(self, own.name) for own in fields(self)[1:]}
+        return {f"raw_{field.name}": getattr(self, field.name) for field in fields(self)[1:]}
 
     @classmethod
     def of(cls, features: Axis, values: Any) -> "PreprocessRecipe":
-        return cls(features, *(getattr(values, f"raw_{own.name}") for own in fields(cls)[1:]))
+        return cls(features, *(getattr(values, f"raw_{field.name}") for field in fields(cls)[1:]))
 
     def table(self) -> pd.DataFrame:
         mean, raw, score = self.statistics
@@ -178,7 +182,9 @@ class PreprocessRecipe:
         Its library sizes count only the training features, so that others change nothing.
         """
         places = locate(self.features, given, self.kept)
-        columns = (by_part(self.features, own) for own in (places, self.kept, self.statistics[0]))
+        columns = (
+            by_part(self.features, values) for values in (places, self.kept, self.statistics[0])
+        )
         tables = []
         for number, (place, kept, mean) in enumerate(zip(*columns, strict=True)):
             there, target = place >= 0, None
@@ -198,8 +204,8 @@ class Prepared(Axis):
 
     @classmethod
     def of(cls, axis: Axis, recipe: PreprocessRecipe, passes: int = 0) -> "Prepared":
-        own = {field.name: getattr(axis, field.name) for field in fields(Axis)}
-        return cls(**own, recipe=recipe, passes=passes)
+        attributes = {field.name: getattr(axis, field.name) for field in fields(Axis)}
+        return cls(**attributes, recipe=recipe, passes=passes)
 
 
 def _as_counts(matrix: Matrix) -> Matrix:

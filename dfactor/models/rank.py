@@ -109,8 +109,8 @@ class RankSearch(MatrixEstimator):
         require_rank(ranks[-1], *matrix.shape)
         stop, seed = Stop(self.tol, _MAX_ITER), seed_of(self.random_state)
         with self._running(matrix, checkpoint) as run, one_blas_thread():
-            found = scan(matrix.blocks(run), ranks, self.n_init, self.holdout, stop, seed)
-        rank, error = ranks[found.choice], np.sqrt(found.held_out)
+            scanned = scan(matrix.blocks(run), ranks, self.n_init, self.holdout, stop, seed)
+        rank, error = ranks[scanned.choice], np.sqrt(scanned.held_out)
         if rank == ranks[-1]:
             message = f"The held-out error is still falling at rank {rank}. Try higher ranks"
             warnings.warn(message, stacklevel=3)
@@ -119,9 +119,9 @@ class RankSearch(MatrixEstimator):
             warnings.warn(message, stacklevel=3)
         columns = {
             "held_out_error": error,
-            "standard_error": np.sqrt(found.held_out + found.margin) - error,
-            "training_error": np.sqrt(found.training),
-            "stability": found.stability,
+            "standard_error": np.sqrt(scanned.held_out + scanned.margin) - error,
+            "training_error": np.sqrt(scanned.training),
+            "stability": scanned.stability,
         }
         before = matrix.features.passes if isinstance(matrix.features, Prepared) else 0
         table = pd.DataFrame(columns, pd.Index(ranks, name="rank"))

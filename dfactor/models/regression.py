@@ -187,10 +187,10 @@ class NMFRegressor(Predictor):
                 where = inputs.features.describe(int(changed.argmax()))
                 raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
             same_rank = problem.components == earlier.n_components_
-            found = fit(reading.pair, reading.total, problem, start if same_rank else None)
+            outcome = fit(reading.pair, reading.total, problem, start if same_rank else None)
         features = inputs.features if self.recipe else self.learned.axes[FEATURE]
         return self._take(
-            found,
+            outcome,
             reading,
             problem,
             (features, targets.features),
@@ -219,11 +219,11 @@ class NMFRegressor(Predictor):
             if free:
                 search = Search(reading)
                 problem, table = search.choose(problem, free), search.table()
-            found = fit(reading.pair, reading.total, problem)
-        model = found.model.normalized()
+            outcome = fit(reading.pair, reading.total, problem)
+        model = outcome.model.normalized()
         model = model.reordered(np.argsort(-reading.total.centred.sizes(model), kind="stable"))
         return self._take(
-            replace(found, model=model),
+            replace(outcome, model=model),
             reading,
             problem,
             (inputs.features, targets.features),
@@ -237,7 +237,7 @@ class NMFRegressor(Predictor):
 
     def _take(
         self,
-        found: Outcome[RegressionFactors],
+        outcome: Outcome[RegressionFactors],
         reading: Reading,
         problem: RegressionProblem,
         axes: tuple[Axis, Axis],
@@ -245,8 +245,8 @@ class NMFRegressor(Predictor):
         signed: Array | None = None,
         **values: Any,
     ) -> Self:
-        self._warn_unless(found.converged, stacklevel=5)
-        (features, targets), model, seen = axes, found.model, reading.total.counts > 0
+        self._warn_unless(outcome.converged, stacklevel=5)
+        (features, targets), model, seen = axes, outcome.model, reading.total.counts > 0
         origin, below = reading.total.origin, reading.negatives
         d = np.where(seen, model.d, np.nan).astype(reading.pair.dtype)
         intercept = np.where(seen, 0, np.nan)
@@ -270,12 +270,12 @@ class NMFRegressor(Predictor):
             components_=d,
             intercept_=intercept,
             zero_probability_=None if model.zeros is None else np.where(seen, model.zeros, np.nan),
-            loss_curve_=np.array(found.losses),
+            loss_curve_=np.array(outcome.losses),
             alpha_=problem.alpha,
             beta_=problem.beta,
             n_components_=problem.components,
             n_samples_=reading.total.rows,
-            n_iter_=len(found.losses),
+            n_iter_=len(outcome.losses),
             fitted_loss=plain(self.loss),
             target_names={new: old for old, new in names.items()},
             **values,

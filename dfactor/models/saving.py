@@ -54,7 +54,7 @@ def load(path: PathLike) -> Any:
     estimator = kind(**{**kind._when_not_stored, **description["parameters"]})
     if steps := description["parameters"].get("preprocess"):
         estimator.preprocess = Preprocess(**steps)
-    axes = {name: _restore_axis(own, dataset) for name, own in description["axes"].items()}
+    axes = {name: _restore_axis(axis, dataset) for name, axis in description["axes"].items()}
     values = dict(description["values"])
     for name, fitted in estimator.declared().items():
         if fitted.dims and name not in values:
@@ -67,8 +67,8 @@ def as_dataset(estimator: Estimator, *, private: bool) -> xr.Dataset:
     for name, fitted in estimator.declared().items():
         value = getattr(learned.values, name, None)
         if fitted.dims and value is not None and (private or name.endswith("_")):
-            found = label(value, learned.axes_of(value, fitted.dims), "xarray")
-            members = found.items() if isinstance(found, xr.Dataset) else [(None, found)]
+            labelled = label(value, learned.axes_of(value, fitted.dims), "xarray")
+            members = labelled.items() if isinstance(labelled, xr.Dataset) else [(None, labelled)]
             variables.update({_variable_name(name, part): array for part, array in members})
     for name, array in variables.items():
         if clashes := [dim for dim in array.dims if dim in variables]:
@@ -86,7 +86,7 @@ def _parameter(name: str, value: Any) -> Any:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     if isinstance(value, Preprocess):
-        return {own: plain(setting) for own, setting in value.get_params().items()}
+        return {name: plain(setting) for name, setting in value.get_params().items()}
     if callable(value):
         raise ValueError(f"A model whose {name} is a function cannot be saved: it would be code")
     return np.asarray(value).tolist() if isinstance(value, np.ndarray | pd.Series) else plain(value)

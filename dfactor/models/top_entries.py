@@ -27,13 +27,13 @@ def top_features(loadings: Array, features: Axis, n: int, distinctive: bool) -> 
     if distinctive and len(size) > 1:
         second, first = np.sort(size, axis=0)[-2:]
         size = size - np.where(size == first, second, first)
-    found = []
+    entries = []
     for component, (row, merit) in enumerate(zip(loadings, size, strict=True)):
         for start, stop in pairwise(edges_of(features)):
             loaded = start + np.flatnonzero(np.abs(row[start:stop]) > 0)
             best = loaded[np.argsort(-merit[loaded], kind="stable")[:n]]
-            found += [(component, rank, at) for rank, at in enumerate(best)]
-    components, ranks, places = np.array(found, np.intp).reshape(-1, 3).T
+            entries += [(component, rank, at) for rank, at in enumerate(best)]
+    components, ranks, places = np.array(entries, np.intp).reshape(-1, 3).T
     table = label_table(features, places).assign(loading=loadings[components, places])
     return table.set_axis(pd.MultiIndex.from_arrays([components, ranks], names=[COMPONENT, "rank"]))
 
@@ -47,10 +47,10 @@ def top_cells(
     wanted = np.arange(len(labels[0]))
     if rows is not None:
         wanted = pd.unique(codes(labels[0], pd.Series(rows if np.ndim(rows) else [rows])))
-    sizes = [len(own) for own in labels[1:]]
+    sizes = [len(index) for index in labels[1:]]
     barred = np.zeros(0, np.int64)
     if exclude is not None:
-        names = [own.name for own in labels]
+        names = [label.name for label in labels]
         table = as_table(exclude, names, name="table to exclude", ids=names)
         barred = np.sort(table.map(_numbered, labels, wanted).reduce(np.concatenate))
 
@@ -60,7 +60,7 @@ def top_cells(
         first, last = np.searchsorted(barred, [start * width, (start + height) * width])
         w = factors[0][wanted[start : start + height]]
         tiles.append(_best(w, factors[1:], n, barred[first:last] - start * width))
-    flat, y = (np.concatenate(own) for own in zip(*tiles, strict=True))
+    flat, y = (np.concatenate(column) for column in zip(*tiles, strict=True))
     i, rank = np.nonzero(y > -np.inf)
     ids = zip(labels[1:], np.unravel_index(flat[i, rank], sizes), strict=True)
     return pd.DataFrame(
@@ -72,7 +72,7 @@ def top_cells(
 
 def _best(w: Array, others: Sequence[Array], n: int, barred: Array) -> tuple[Array, Array]:
     """The flattened columns and the values, best first. A barred cell has the value -inf."""
-    sizes = [len(own) for own in others]
+    sizes = [len(factor) for factor in others]
     i, j = np.divmod(barred, prod(sizes))
     columns, values = [], []
     for start in range(0, prod(sizes), _TILE_COLUMNS):
@@ -90,7 +90,7 @@ def _best(w: Array, others: Sequence[Array], n: int, barred: Array) -> tuple[Arr
 
 def _numbered(frame: pd.DataFrame, labels: Sequence[pd.Index], wanted: Array) -> Array:
     """The number of each cell among those of the `wanted` rows. Other cells do not matter."""
-    rows, *others = (codes(own, frame[own.name], strict=False) for own in labels)
+    rows, *others = (codes(label, frame[label.name], strict=False) for label in labels)
     positions = np.array([pd.Index(wanted).get_indexer(rows), *others])
     shape = [max(len(wanted), 1), *map(len, labels[1:])]
     return np.asarray(

@@ -101,8 +101,8 @@ class UncoupledNTF(UncoupledEstimator):
     def _results(
         self, labels: list[pd.Index], factors: list[Array], container: Container
     ) -> tuple[dict[str, Axis], dict[str, Array]]:
-        parts = tuple(Part((own.name,), (len(own),), f"of_{own.name}") for own in labels)
-        coords = xr.Coordinates({own.name: own for own in labels}).to_dataset()
+        parts = tuple(Part((label.name,), (len(label),), f"of_{label.name}") for label in labels)
+        coords = xr.Coordinates({label.name: label for label in labels}).to_dataset()
         return {_OTHERS: Axis(container, parts, coords)}, {
             "other_factors_": np.concatenate(factors)
         }

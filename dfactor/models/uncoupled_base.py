@@ -155,11 +155,11 @@ class UncoupledEstimator(Estimator):
             )
             summary = solving.summarise(data)
             self._check_summary(summary, rows)
-            found = solving.solve(data, summary, sizes, divergence, self._problem(), even_rows)
-        self._warn_unless(found.converged)
+            fit = solving.solve(data, summary, sizes, divergence, self._problem(), even_rows)
+        self._warn_unless(fit.converged)
 
-        lengths = np.prod([np.linalg.norm(factor, axis=0) for factor in found.factors], axis=0)
-        w, *others = (factor[:, np.argsort(-lengths, kind="stable")] for factor in found.factors)
+        lengths = np.prod([np.linalg.norm(factor, axis=0) for factor in fit.factors], axis=0)
+        w, *others = (factor[:, np.argsort(-lengths, kind="stable")] for factor in fit.factors)
         in_frames = not self._tensor and (isinstance(index, pd.DataFrame) or is_dask_frame(index))
         container: Container = "frame" if in_frames else "xarray"
         axes, results = self._results(sums.labels[1:], others, container)
@@ -169,9 +169,9 @@ class UncoupledEstimator(Estimator):
             sums.sources,
             row_factors_=w,
             w_=summary[:, [W1, W2]],
-            alpha_=found.ridge,
-            loss_curve_=np.array(found.losses),
-            n_iter_=len(found.losses),
+            alpha_=fit.ridge,
+            loss_curve_=np.array(fit.losses),
+            n_iter_=len(fit.losses),
             n_passes_=run.passes + 1,  # The read of the ids.
             bounds=np.array([summary[:, LOWEST].min(), summary[:, HIGHEST].max()]),
             **results,
@@ -203,8 +203,8 @@ class UncoupledEstimator(Estimator):
         DataFrame
             With the columns ``row``, ``rank`` (from 1), the other ids, and ``prediction``.
         """
-        found = top_cells(*self._modes(), n, rows, exclude)
-        return found.assign(**{PREDICTION: found[PREDICTION].clip(*self._bounds)})
+        best = top_cells(*self._modes(), n, rows, exclude)
+        return best.assign(**{PREDICTION: best[PREDICTION].clip(*self._bounds)})
 
     @property
     def factors_(self) -> list[Any]:

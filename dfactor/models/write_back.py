@@ -60,7 +60,7 @@ def write_back(
         raise ValueError(f"write_back needs a model that gives scores, not {type(model).__name__}")
     if CELL in model.learned.axes[FEATURE].dims:
         raise ValueError("write_back needs a model whose samples are cells, not genes")
-    names = {method.class_name: own for own, method in METHODS.items()}
+    names = {method.class_name: kind for kind, method in METHODS.items()}
     key = names.get(type(model).__name__, type(model).__name__.lower()) if key is None else key
     if not key or key.startswith(".") or {"/", "\\"} & set(key) or key == "zarr.json":
         raise ValueError(f"key={key!r} must be a plain name, without a slash")
@@ -80,8 +80,8 @@ def write_back(
         values.append(_loadings(model, axes_of(scored)[1], axes_of(adata)[1]))
     elements = dict(zip(slots, values, strict=True))
     if place is None:
-        for (group, own), value in elements.items():
-            getattr(adata, group)[own] = value
+        for (group, element), value in elements.items():
+            getattr(adata, group)[element] = value
         return
     from dfactor.io.anndata_reading import holds_elements
     from dfactor.io.anndata_writing import add_to_h5ad, add_to_zarr
@@ -126,11 +126,13 @@ def _results(model: Decomposition) -> dict[str, tuple[tuple[str, ...], Any]]:
 
 def _loadings(model: Decomposition, scored: Axis, genes: Axis) -> Array:
     """A row for each of `genes`. `scored` are those of the layer, which for ``raw`` are others."""
-    recipe, found = model.recipe, np.nan_to_num(model.loadings().T)
+    recipe, kept_loadings = model.recipe, np.nan_to_num(model.loadings().T)
     features = model.learned.axes[FEATURE] if recipe is None else recipe.features
     places = locate(features, scored, np.zeros(features.size, bool))
-    loadings = np.zeros((scored.size + 1, found.shape[1]), found.dtype)  # Row -1 stays zero.
-    loadings[places if recipe is None else places[recipe.kept]] = found
+    loadings = np.zeros(
+        (scored.size + 1, kept_loadings.shape[1]), kept_loadings.dtype
+    )  # Row -1 stays zero.
+    loadings[places if recipe is None else places[recipe.kept]] = kept_loadings
     if scored.index.equals(genes.index):
         return loadings[:-1]
     return np.asarray(loadings[locate(genes, scored, np.zeros(genes.size, bool))])

@@ -22,10 +22,10 @@ def row_energy(x: Rows) -> tuple[Array, int]:
         return energy, _energy_by_row(x, energy)
     if by_column(x):
         lines = map(np.ascontiguousarray, tiles(x.T, max(_TILE_CELLS // len(x), 1)))
-        return energy, sum(_energy_by_column(own, energy) for own in lines)
+        return energy, sum(_energy_by_column(line, energy) for line in lines)
     height = max(_TILE_CELLS // x.shape[1], 1)
     parts = zip(tiles(x, height), tiles(energy, height), strict=True)
-    return energy, sum(_energy_by_row(np.ascontiguousarray(own), out) for own, out in parts)
+    return energy, sum(_energy_by_row(np.ascontiguousarray(rows), out) for rows, out in parts)
 
 
 def observed_energy(x: Rows) -> Array:
@@ -71,8 +71,8 @@ def _energy_of(line: Array) -> tuple[float, int]:
 def _energy_by_row(x: Array, energy: Array) -> int:
     negatives = 0
     for i in range(len(x)):
-        energy[i], found = _energy_of(x[i])
-        negatives += found
+        energy[i], count = _energy_of(x[i])
+        negatives += count
     return negatives
 
 
@@ -80,8 +80,8 @@ def _energy_by_row(x: Array, energy: Array) -> int:
 def _energy_sparse(data: Array, indptr: Array, energy: Array) -> int:
     negatives = 0
     for i in range(len(energy)):
-        energy[i], found = _energy_of(data[indptr[i] : indptr[i + 1]])
-        negatives += found
+        energy[i], count = _energy_of(data[indptr[i] : indptr[i + 1]])
+        negatives += count
     return negatives
 
 

@@ -115,7 +115,7 @@ class LogMark:
 def as_counts(x: Rows, mark: LogMark | None) -> Rows:
     """Undoes the logarithm where the `mark` says it was taken, and refuses it where none does."""
     probes = _levels(x)
-    logged = any(len(own) > 3 and _is_logged(own, mark) for own in probes)
+    logged = any(len(probe) > 3 and _is_logged(probe, mark) for probe in probes)
     if mark is None and logged:
         raise ValueError(
             "The data looks logged already: exp(x) - 1 gives multiples of one count. Pass the "
@@ -124,7 +124,7 @@ def as_counts(x: Rows, mark: LogMark | None) -> Rows:
         )
     if mark is None or (not logged and 2 * sum(map(_are_multiples, probes)) > len(probes)):
         return x
-    if mark.scaled and not logged and any(len(own) > 3 for own in probes):
+    if mark.scaled and not logged and any(len(probe) > 3 for probe in probes):
         raise ValueError(
             "X has been logged and scaled, as uns['log1p'] and var['std'] tell, so it no longer "
             "holds counts. Choose raw or a layer of counts with name=, or fit without preprocess"
@@ -156,8 +156,8 @@ def _levels(x: Rows) -> list[Array]:
     """The distinct positive values, rising, of the first samples that have several fractions."""
     x = x[:PROBE_ROWS]
     rows = np.split(x.data, x.indptr[1:-1]) if is_sparse(x) else x
-    found = (np.unique(row[row > 0]).astype(np.float64) for row in rows)
-    return [own for own in found if len(own) > 1 and (own != np.rint(own)).any()]
+    levels = (np.unique(row[row > 0]).astype(np.float64) for row in rows)
+    return [level for level in levels if len(level) > 1 and (level != np.rint(level)).any()]
 
 
 def _are_multiples(levels: Array) -> bool:

@@ -102,7 +102,7 @@ def gap_grams(gaps: Rows, design: Array) -> Array:
 def sampled_product(pattern: Rows, w: Array, ht: Array) -> Array:
     """W H at the stored cells of `pattern`, in float64."""
     out = np.empty(len(pattern.indices))
-    w, ht = (np.ascontiguousarray(own, np.float64) for own in (w, ht))
+    w, ht = (np.ascontiguousarray(factor, np.float64) for factor in (w, ht))
     _sampled_product(pattern.indptr, pattern.indices, w, ht, out)
     return out
 
@@ -121,11 +121,11 @@ def _are_many(gaps: Rows) -> bool:
 def _locate(mask: Array, indptr: Array, columns: Array) -> None:
     """`columns` has one place to spare, so that no cell needs a branch."""
     for i in range(len(mask)):
-        row, found = mask[i], np.uint8(0)
+        row, any_gap = mask[i], np.uint8(0)
         at = np.uint64(indptr[i])
         for j in range(len(row)):
-            found |= row[j]
-        for j in range(len(row) if found else 0):
+            any_gap |= row[j]
+        for j in range(len(row) if any_gap else 0):
             columns[at] = j
             at += np.uint64(row[j])
         indptr[i + 1] = at

@@ -88,13 +88,13 @@ def pivot_each(grams: Array, rhs: Array, start: Array) -> Array:
     least, rows, free = quadratic(grams, rhs, best), np.arange(len(best)), best > 0
     (first, second), unit = _triangle(k), packed(np.eye(k))
     for _ in range(_PIVOTS):
-        own, target = grams[rows], rhs[rows]
-        free &= own[:, unit > 0] > 0
-        system = np.where(free[:, first] & free[:, second], own * (1 + 1e-13 * unit), unit)
+        gram, target = grams[rows], rhs[rows]
+        free &= gram[:, unit > 0] > 0
+        system = np.where(free[:, first] & free[:, second], gram * (1 + 1e-13 * unit), unit)
         with np.errstate(invalid="ignore"):  # Of the determinants, which are not used.
             w = times_each(inverse_each(system)[0], target * free)
-        wrong = np.where(free, w < 0, times_each(own, w) < target)
-        values = quadratic(own, target, w := np.maximum(w, 0))
+        wrong = np.where(free, w < 0, times_each(gram, w) < target)
+        values = quadratic(gram, target, w := np.maximum(w, 0))
         better = values < least[rows]
         best[rows[better]], least[rows[better]] = w[better], values[better]
         if not (unsolved := wrong.any(axis=1)).any():
@@ -146,7 +146,7 @@ def _sweep_each(
     done takes the next, so that no problem waits for another, or depends on it."""
     (n, k), size = w.shape, grams.shape[1]
     gram, target = work[:size], work[size : size + k]
-    inverse, own, moves = work[size + k : size + 2 * k], work[size + 2 * k : -2], work[-2:]
+    inverse, current, moves = work[size + k : size + 2 * k], work[size + 2 * k : -2], work[-2:]
     rows, left = np.empty(WIDTH, np.int64), np.empty(WIDTH, np.int64)
     for lane in range(WIDTH):
         rows[lane] = -1
@@ -159,16 +159,16 @@ def _sweep_each(
                     gram[j, lane] = -grams[taken, j]
                 for r in range(k):
                     diagonal = grams[taken, at[r, r]]
-                    own[r, lane], target[r, lane] = w[taken, r], rhs[taken, r]
+                    current[r, lane], target[r, lane] = w[taken, r], rhs[taken, r]
                     inverse[r, lane] = 1 / diagonal if diagonal > 0 else 0.0
                 taken += 1
         for _ in range(run):
-            _sweep_lanes(gram, target, inverse, own, at, moves)
+            _sweep_lanes(gram, target, inverse, current, at, moves)
         for lane in range(WIDTH):
             left[lane] -= run
             if rows[lane] >= 0 and (left[lane] <= 0 or moves[0, lane] >= tol**2 * moves[1, lane]):
                 for r in range(k):
-                    w[rows[lane], r] = own[r, lane]
+                    w[rows[lane], r] = current[r, lane]
                 rows[lane], done = -1, done + 1
 
 

@@ -31,14 +31,14 @@ def inner(function: F) -> F:
 
 
 @cache
-def _adopt(installed: Path, own: str) -> None:
+def _adopt(installed: Path, target: str) -> None:
     """Numba reads only a folder that it may write, so copy what a read-only install compiled."""
     if os.access(installed, os.W_OK):
         return
     with suppress(OSError):
         for index in installed.glob("*.nbi"):
-            if not Path(own, index.name).exists():
+            if not Path(target, index.name).exists():
                 for file in [*installed.glob(f"{index.stem}.*.nbc"), index]:
-                    partial = Path(own, f"{file.name}.{os.getpid()}")
+                    partial = Path(target, f"{file.name}.{os.getpid()}")
                     partial.write_bytes(file.read_bytes())
-                    partial.replace(Path(own, file.name))
+                    partial.replace(Path(target, file.name))

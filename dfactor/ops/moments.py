@@ -125,8 +125,8 @@ def _add_square(scatter: Array, vector: Array, weight: Any) -> None:
         scatter += weight * vector * vector
         return
     height = max(_CACHED_CELLS // 4 // len(vector), 1)
-    for lines, own in zip(tiles(scatter, height), tiles(weight * vector, height), strict=True):
-        lines += own[:, None] * vector
+    for lines, scaled in zip(tiles(scatter, height), tiles(weight * vector, height), strict=True):
+        lines += scaled[:, None] * vector
 
 
 def _column_sums(x: Rows) -> Array:
@@ -170,8 +170,11 @@ class ClassMoments:
         counts = np.bincount(codes, minlength=len(labels))
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
         if not pooled:
-            found = [Moments.of(x[rows]) for rows in members]
-            means, scatters = np.array([own.mean for own in found]), [own.scatter for own in found]
+            by_class = [Moments.of(x[rows]) for rows in members]
+            means, scatters = (
+                np.array([moments.mean for moments in by_class]),
+                [moments.scatter for moments in by_class],
+            )
             return cls(labels, counts, means, scatters, pooled)
         means, scatter = (_pool_sparse if is_sparse(x) else _pool_dense)(x, codes, members, counts)
         return cls(labels, counts, means, [scatter], pooled)
@@ -208,7 +211,7 @@ def factorize(labels: Array) -> tuple[list[Any], Array]:
         return as_scalars(distinct), codes
     place = {label: i for i, label in enumerate(dict.fromkeys(labels))}
     codes = np.fromiter(map(place.__getitem__, labels), np.intp, len(labels))
-    return [own.item() if isinstance(own, np.generic) else own for own in place], codes
+    return [at.item() if isinstance(at, np.generic) else at for at in place], codes
 
 
 def as_scalars(labels: Array) -> list[Any]:
@@ -226,9 +229,9 @@ def _pool_dense(x: Array, codes: Array, members: list[Array], counts: Array) -> 
     )
     sums, scatter, height = np.zeros(shifts.shape), np.zeros((p, p)), max(_TILE_CELLS // p, 2048)
     buffer = np.empty((min(height, len(x)), p), x.dtype)
-    for tile, own in zip(tiles(x, height), tiles(codes, height), strict=True):
+    for tile, tile_codes in zip(tiles(x, height), tiles(codes, height), strict=True):
         rest = buffer[: len(tile)]
-        _subtract_class(np.ascontiguousarray(tile), own, shifts, rest, sums)
+        _subtract_class(np.ascontiguousarray(tile), tile_codes, shifts, rest, sums)
         scatter += rest.T @ rest
     roots = sums / np.sqrt(counts)[:, None]
     return shifts + sums / counts[:, None], scatter - roots.T @ roots
@@ -237,7 +240,10 @@ def _pool_dense(x: Array, codes: Array, members: list[Array], counts: Array) -> 
 def _pool_sparse(x: Rows, _: Array, members: list[Array], counts: Array) -> tuple[Array, Array]:
     """The total scatter less that between the classes, a difference that needs float64."""
     x = x.astype(np.float64, copy=False)
-    total, means = Moments.of(x), np.array([Moments.of(x[own], full=False).mean for own in members])
+    total, means = (
+        Moments.of(x),
+        np.array([Moments.of(x[member], full=False).mean for member in members]),
+    )
     roots = (means - total.mean) * np.sqrt(counts)[:, None]
     return means, total.scatter - roots.T @ roots
 

@@ -161,15 +161,15 @@ def descend(
     than `shuffled` ones (Lee and Wright, 2019).
     """
     size = rhs.shape[-1]
-    found = np.empty(rhs.shape)
-    found[...] = start
+    solved = np.empty(rhs.shape)
+    solved[...] = start
     _descend(
         np.ascontiguousarray(grams, np.float64).reshape(-1, size, size),
         np.array(rhs, np.float64, order="C").reshape(-1, size),
-        found.reshape(-1, size),
+        solved.reshape(-1, size),
         _orders(size, sweeps, shuffled),
     )
-    return found
+    return solved
 
 
 @cache
@@ -181,11 +181,11 @@ def _orders(size: int, sweeps: int, shuffled: bool) -> Array:
 
 
 @kernel
-def _descend(grams: Array, slopes: Array, found: Array, orders: Array) -> None:
-    n, size = found.shape
+def _descend(grams: Array, slopes: Array, solved: Array, orders: Array) -> None:
+    n, size = solved.shape
     inverse = np.empty(size)
     for j in range(n):
-        gram, slope, v = grams[j], slopes[j], found[j]
+        gram, slope, v = grams[j], slopes[j], solved[j]
         fitted = 0.0
         for a in range(size):
             fitted += v[a] * slope[a]

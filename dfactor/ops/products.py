@@ -40,11 +40,11 @@ def centred_times(x: Rows, centre: Array | None, basis: Array) -> Array:
         return times(x, basis.astype(x.dtype, copy=False))
     if is_sparse(x):
         return np.asarray(times(x, basis) - centre @ basis)
-    rough, own = centre.astype(x.dtype), np.ascontiguousarray(basis, x.dtype)
-    height = max(_CACHED_CELLS // x.shape[1], 4 * own.shape[1], 64)
-    out, buffer = np.empty((len(x), own.shape[1]), x.dtype), np.empty_like(x[:height])
+    rough, cast_basis = centre.astype(x.dtype), np.ascontiguousarray(basis, x.dtype)
+    height = max(_CACHED_CELLS // x.shape[1], 4 * cast_basis.shape[1], 64)
+    out, buffer = np.empty((len(x), cast_basis.shape[1]), x.dtype), np.empty_like(x[:height])
     for tile, result in zip(tiles(x, height), tiles(out, height), strict=True):
-        np.matmul(np.subtract(tile, rough, out=buffer[: len(tile)]), own, out=result)
+        np.matmul(np.subtract(tile, rough, out=buffer[: len(tile)]), cast_basis, out=result)
     if rough.dtype != centre.dtype:
         out -= ((centre - rough) @ basis).astype(x.dtype)
     return out

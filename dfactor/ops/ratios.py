@@ -27,13 +27,15 @@ def ratio_products(x: Rows, w: Array, ht: Array) -> tuple[Array, Array, float]:
             entropy += float(np.vdot(x[rows], np.log(ratio, out=ratio)))
         return by_row, by_column.T, entropy
 
-    own, other = to_panels(w), to_panels(ht)
-    by_row, by_column = aligned_zeros(own.shape, w.dtype), aligned_zeros(other.shape, w.dtype)
+    w_panels, other = to_panels(w), to_panels(ht)
+    by_row, by_column = aligned_zeros(w_panels.shape, w.dtype), aligned_zeros(other.shape, w.dtype)
     cuts = np.searchsorted(x.indptr, np.arange(_TILE_CELLS, x.indptr[-1], _TILE_CELLS)).tolist()
     for start, stop in zip([0, *cuts], [*cuts, len(w)], strict=True):
         tile = row_range(x, start, stop)
         ratio = np.zeros(len(tile.data), w.dtype)
-        _fused(tile.data, tile.indices, tile.indptr, start, own, other, ratio, by_row, by_column)
+        _fused(
+            tile.data, tile.indices, tile.indptr, start, w_panels, other, ratio, by_row, by_column
+        )
         ratio += tiny
         entropy += float(tile.data @ np.log(ratio, out=ratio))
     k = w.shape[1]
@@ -58,22 +60,22 @@ def _fused(
     for i in range(len(indptr) - 1):
         stored = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
         for panel in range(1, len(w)):
-            row, own = load(w[panel], first + i), ht[panel]
+            row, of_panel = load(w[panel], first + i), ht[panel]
             for s in stored:
-                ratio[s] += dot(row, load(own, indices[s]))
+                ratio[s] += dot(row, load(of_panel, indices[s]))
         row, total = load(w[0], first + i), zero(h)
         for s in stored:
             j = indices[s]
             column = load(h, j)
-            ratio[s] = found = data[s] / (ratio[s] + dot(row, column))
-            total = add_scaled(total, found, column)
-            store(out, j, add_scaled(load(out, j), found, row))
+            ratio[s] = quotient = data[s] / (ratio[s] + dot(row, column))
+            total = add_scaled(total, quotient, column)
+            store(out, j, add_scaled(load(out, j), quotient, row))
         store(by_row[0], first + i, total)
         for panel in range(1, len(w)):
             row, total = load(w[panel], first + i), zero(h)
-            own, sums = ht[panel], by_column[panel]
+            of_panel, sums = ht[panel], by_column[panel]
             for s in stored:
                 j = indices[s]
-                total = add_scaled(total, ratio[s], load(own, j))
+                total = add_scaled(total, ratio[s], load(of_panel, j))
                 store(sums, j, add_scaled(load(sums, j), ratio[s], row))
             store(by_row[panel], first + i, total)

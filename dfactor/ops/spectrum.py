@@ -13,10 +13,10 @@ def top_eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
     size = len(matrix)
     if count is not None and 6 * count < size:
         # SciPy's eigh around this costs a third more on small matrices.
-        values, vectors, found, _, failed = dsyevr(
+        values, vectors, n_found, _, failed = dsyevr(
             matrix.T, range="I", il=size - count + 1, iu=size, lwork=int(dsyevr_lwork(size)[0])
         )
-        if found == count and not failed:  # LAPACK can return too few from equal values.
+        if n_found == count and not failed:  # LAPACK can return too few from equal values.
             return values[:count][::-1], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]

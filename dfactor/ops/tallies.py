@@ -47,7 +47,7 @@ class Tallies:
         """Each of `terms` at the chosen cells, as CSR arrays of one pattern."""
         indptr = np.concatenate([[0], np.cumsum(chosen)])[self.indptr].astype(self.indptr.dtype)
         columns = self.columns[chosen]
-        return [csr(own[chosen], columns, indptr, self.width) for own in terms]
+        return [csr(term[chosen], columns, indptr, self.width) for term in terms]
 
 
 def tally_columns(columns: Array, kind: int) -> Array:

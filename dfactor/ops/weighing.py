@@ -84,7 +84,7 @@ def _slopes(a: Array, b: Array, y: Array, curvature: Array, down: Array, up: Arr
 @kernel
 def _draw(keys: Array, indptr: Array, columns: Array, bound: np.uint64, chosen: Array) -> None:
     for i in range(len(keys)):
-        own = chosen[indptr[i] : indptr[i + 1]]
+        row = chosen[indptr[i] : indptr[i + 1]]
         flat = columns[indptr[i] :] if len(columns) == len(chosen) else columns
-        for j in range(len(own)):
-            own[j] = _scrambled(keys[i] + np.uint64(flat[j])) < bound
+        for j in range(len(row)):
+            row[j] = _scrambled(keys[i] + np.uint64(flat[j])) < bound

@@ -43,14 +43,14 @@ def components(
     shape : (int, int), optional
         Shows flat features as images of this height and width.
     """
-    arrays = {name: _drawable(own, shape) for name, own in _loadings(model).items()}
+    arrays = {name: _drawable(array, shape) for name, array in _loadings(model).items()}
     k = next(iter(arrays.values())).sizes[COMPONENT]
     numbers = list(range(min(k, _SHOWN)) if which is None else which)
     if not numbers or not all(0 <= number < k for number in numbers) or top < 1:
         raise ValueError(f"Choose components from 0 to {k - 1}, and one or more top features")
     bands = ceil(len(numbers) / _COLUMNS)
     columns, rows = ceil(len(numbers) / bands), bands * len(arrays)
-    height = max(_height(own, top) for own in arrays.values())
+    height = max(_height(array, top) for array in arrays.values())
     with style():
         figure = plt.figure(figsize=(2.9 * columns, height * rows), layout="constrained")
         grid = figure.add_gridspec(rows, columns)
@@ -59,14 +59,14 @@ def components(
                 ax = figure.add_subplot(
                     grid[place // columns * len(arrays) + offset, place % columns]
                 )
-                own = array.isel({COMPONENT: number})
-                if own.ndim == 2:
-                    _image(ax, own, signed=bool((array < 0).any()))
-                elif _is_named(own):
-                    _bars(ax, own, top)
+                component = array.isel({COMPONENT: number})
+                if component.ndim == 2:
+                    _image(ax, component, signed=bool((array < 0).any()))
+                elif _is_named(component):
+                    _bars(ax, component, top)
                 else:
-                    _curve(ax, own)
-                title = f"component {own[COMPONENT].item()}" + f": {name}" * (len(arrays) > 1)
+                    _curve(ax, component)
+                title = f"component {component[COMPONENT].item()}" + f": {name}" * (len(arrays) > 1)
                 ax.set_title(title, fontsize="medium")
                 ax.tick_params(labelsize="small")
     return figure
@@ -74,7 +74,7 @@ def components(
 
 def _loadings(model: Any) -> dict[Hashable, xr.DataArray]:
     if hasattr(type(model), "factors_"):
-        factors = (_factor(number, own) for number, own in enumerate(model.factors_))
+        factors = (_factor(number, factor) for number, factor in enumerate(model.factors_))
         return {factor.dims[0]: factor for factor in factors}
     if isinstance(model, Decomposition):
         values = model.loadings()
@@ -85,10 +85,12 @@ def _loadings(model: Any) -> dict[Hashable, xr.DataArray]:
     arrays = {None: model} if isinstance(model, xr.DataArray) else model.data_vars
     if "components" in arrays:  # An accessor's result, which also holds the scores.
         arrays = {None: arrays["components"]}
-    found = {name: own for name, own in arrays.items() if COMPONENT in own.dims and own.ndim > 1}
-    if not found:
+    drawable = {
+        name: array for name, array in arrays.items() if COMPONENT in array.dims and array.ndim > 1
+    }
+    if not drawable:
         raise ValueError("There are no loadings to draw: nothing has a component dim and another")
-    return found
+    return drawable
 
 
 def _factor(number: int, factor: Any) -> xr.DataArray:

@@ -47,7 +47,7 @@ def scores(
     named = isinstance(values, xr.DataArray) and COMPONENT in values.dims
     matrix = as_matrix(values, [d for d in values.dims if d != COMPONENT] if named else None)
     n, k = matrix.shape
-    if len(components) != 2 or not all(0 <= own < k for own in components):
+    if len(components) != 2 or not all(0 <= component < k for component in components):
         raise ValueError(f"components must be two of 0 to {k - 1}, not {components}")
     if max_points < 1:
         raise ValueError(f"max_points must be 1 or more, not {max_points}")
@@ -89,6 +89,6 @@ def _paint(ax: Any, dots: Any, labels: Array, name: str) -> None:
     palette = np.vstack([pairs[: len(classes)], to_rgba_array(_OTHER)])
     dots.set_facecolor(palette[codes])
     names = [*map(str, classes), *["other or missing"] * bool((codes < 0).any())]
-    marks = [Line2D([], [], color=own, marker="o", linestyle="none") for own in palette]
+    marks = [Line2D([], [], color=colour, marker="o", linestyle="none") for colour in palette]
     place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "frameon": False}
     ax.legend(marks[: len(names)], names, title=name, fontsize="small", **place)

@@ -62,7 +62,7 @@ def as_cells(
     counts = count_ids(table, ids[:1] if known else ids)
     if counts[0].empty:
         raise ValueError("The table has no records")
-    labels = [*(own.index for own in counts), *(known or ())]
+    labels = [*(count.index for count in counts), *(known or ())]
 
     def summed(*columns: str) -> Any:
         entries, width = table.map(_entries, labels, columns), prod(map(len, labels[1:]))
@@ -75,16 +75,16 @@ def as_cells(
 
 def axis_of(labels: Sequence[pd.Index]) -> Axis:
     """Every combination of these ids, in C order."""
-    part = Part(tuple(own.name for own in labels), tuple(map(len, labels)))
-    coords = xr.Coordinates({own.name: own for own in labels})
+    part = Part(tuple(label.name for label in labels), tuple(map(len, labels)))
+    coords = xr.Coordinates({label.name: label for label in labels})
     return Axis("xarray", (part,), coords.to_dataset())
 
 
 def flat_codes(labels: Sequence[pd.Index], ids: Sequence[Any]) -> Array:
     """The position of each record along ``axis_of(labels)``, given its ids for each."""
     flat = codes(labels[0], ids[0])
-    for known, own in zip(labels[1:], ids[1:], strict=True):
-        flat = flat * len(known) + codes(known, own)
+    for known, mode_ids in zip(labels[1:], ids[1:], strict=True):
+        flat = flat * len(known) + codes(known, mode_ids)
     return flat
 
 
@@ -121,10 +121,10 @@ def sum_records(entries: RecordTable, load: Array, width: int, *, mean: bool = F
 
 def _entries(frame: pd.DataFrame, labels: Sequence[pd.Index], columns: Sequence[str]) -> Entries:
     """Each record's cell, and the product of its `columns`."""
-    rows, *others = (codes(own, frame[own.name], strict=False) for own in labels)
+    rows, *others = (codes(label, frame[label.name], strict=False) for label in labels)
     values = np.prod([numbers(frame, column) for column in columns], axis=0)
-    kept = np.all([own >= 0 for own in others], axis=0)
-    flat = np.ravel_multi_index([own[kept] for own in others], tuple(map(len, labels[1:])))
+    kept = np.all([factor >= 0 for factor in others], axis=0)
+    flat = np.ravel_multi_index([factor[kept] for factor in others], tuple(map(len, labels[1:])))
     return rows[kept], np.asarray(flat), values[kept]
 
 
@@ -143,15 +143,15 @@ def _sorted(entries: Entries, height: int, width: int, mean: bool) -> Array:
     terms = {"sum": values, "count": np.ones(len(cells))} if mean else {"sum": values}
     cells, sums = _summed(cells, np.argsort(cells), list(terms.values()))
     fields = [cells.astype(np.uint32 if height * width < 2**32 else np.int64), *map(_narrow, sums)]
-    types = [own.dtype for own in fields]
+    types = [field.dtype for field in fields]
     return np.asarray(np.rec.fromarrays(fields, [*zip(["cell", *terms], types, strict=True)]))
 
 
 def _narrow(values: Array) -> Array:
     """In the smallest type that loses nothing. Most sums of records are small counts."""
     with np.errstate(invalid="ignore", over="ignore"):
-        narrow = (values.astype(own) for own in (np.uint8, np.float32))
-        return next((own for own in narrow if np.array_equal(own, values)), values)
+        narrow = (values.astype(kind) for kind in (np.uint8, np.float32))
+        return next((narrowed for narrowed in narrow if np.array_equal(narrowed, values)), values)
 
 
 def _between(piece: Array, first: int, last: int) -> Array:
@@ -177,4 +177,6 @@ def _summed(cells: Array, order: Array, terms: Sequence[Array]) -> tuple[Array, 
     cells = cells[order]
     new = np.diff(cells, prepend=-1) > 0
     number = np.cumsum(new) - 1
-    return cells[new], [np.bincount(number, own[order]).astype(float, copy=False) for own in terms]
+    return cells[new], [
+        np.bincount(number, term[order]).astype(float, copy=False) for term in terms
+    ]

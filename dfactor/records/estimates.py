@@ -24,21 +24,21 @@ def estimate(
 
     A DataFrame gives a Series and a Dataset a DataArray, lazy if it is. The rest give an array.
     """
-    names = [own.name for own in labels]
+    names = [label.name for label in labels]
     table = as_table(cells, names, name="table of cells", ids=names)
     work = _Estimator(labels, function, model)
     if is_dask_frame(cells):
         return cells.map_partitions(work.of_partition, meta=(PREDICTION, np.float64))
     if isinstance(cells, xr.Dataset):
         ids = [with_zeros_restored(cells[name]).variable.to_base_variable() for name in names]
-        found = xr.apply_ufunc(
+        estimates = xr.apply_ufunc(
             work.of_ids,
             *ids,
             dask="parallelized",
             output_dtypes=[np.float64],
             dask_gufunc_kwargs={"allow_rechunk": True},
         )
-        return cells.assign({PREDICTION: found})[PREDICTION]
+        return cells.assign({PREDICTION: estimates})[PREDICTION]
     values = table.map(work.of_frame).reduce(np.concatenate)
     in_frame = isinstance(cells, pd.DataFrame)
     return pd.Series(values, cells.index, name=PREDICTION) if in_frame else values
@@ -49,11 +49,13 @@ class _Estimator:
         self.labels, self.function, self.model = labels, function, model
 
     def of_ids(self, *ids: Any) -> Array:
-        positions = [codes(known, own) for known, own in zip(self.labels, ids, strict=True)]
+        positions = [
+            codes(known, mode_ids) for known, mode_ids in zip(self.labels, ids, strict=True)
+        ]
         return np.asarray(self.function(positions, *self.model), np.float64)
 
     def of_frame(self, frame: pd.DataFrame) -> Array:
-        names = [own.name for own in self.labels]
+        names = [label.name for label in self.labels]
         return self.of_ids(*(frame.get(name, frame.index) for name in names))
 
     def of_partition(self, frame: pd.DataFrame) -> pd.Series:

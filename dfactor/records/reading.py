@@ -50,10 +50,10 @@ class _Wanted:
             if column not in present:
                 raise ValueError(f"The {self.name} lacks the column {column!r}; it has {present}")
         optional: Sequence[Any] = present if self.optional is None else self.optional
-        found = [own for own in dict.fromkeys((*self.required, *optional)) if own in present]
-        if repeated := [column for column in found if present.count(column) > 1]:
+        names = [name for name in dict.fromkeys((*self.required, *optional)) if name in present]
+        if repeated := [column for column in names if present.count(column) > 1]:
             raise ValueError(f"The {self.name} has more than one column {repeated[0]!r}")
-        return found
+        return names
 
 
 def as_table(
@@ -75,9 +75,9 @@ def as_table(
         with place.private():
             return replace(_from_path(place, wanted), sources=(str(place),))
     if isinstance(data, xr.Dataset):
-        return _from_arrays({own: data[own] for own in wanted.among(data.variables)}, wanted)
+        return _from_arrays({name: data[name] for name in wanted.among(data.variables)}, wanted)
     if isinstance(data, Mapping):
-        data = pd.DataFrame({own: data[own] for own in wanted.among(data)})
+        data = pd.DataFrame({name: data[name] for name in wanted.among(data)})
     if isinstance(data, pd.DataFrame) or is_dask_frame(data):
         return _from_frame(data, wanted)
     raise ValueError(
@@ -107,7 +107,7 @@ def _from_path(place: Location, wanted: _Wanted) -> RecordTable:
     if (kind := detect(place)) == "Zarr":
         node = zarr.open(place.store(), mode="r")
         columns = wanted.among(sorted(node.array_keys()) if isinstance(node, zarr.Group) else [])
-        return _from_arrays({own: open_zarr(place, own) for own in columns}, wanted)
+        return _from_arrays({column: open_zarr(place, column) for column in columns}, wanted)
     if kind == "text":
         return _from_text(place, wanted)
     if kind != "Parquet":
@@ -124,7 +124,7 @@ def _unpatterned(place: Location) -> Any:
     if not glob.has_magic(place.path):
         return place.path
     names = [name for name in place.files() if name.endswith(".parquet")]
-    return [glob.escape(own.path) for own in [place / name for name in names] or [place]]
+    return [glob.escape(file.path) for file in [place / name for name in names] or [place]]
 
 
 def _from_text(place: Location, wanted: _Wanted) -> RecordTable:
@@ -150,8 +150,8 @@ def _parse(file: Any, columns: list[str], ids: Sequence[str], room: int) -> list
 
 
 def _share(pieces: list[Any], number: int, count: int) -> list[Any]:
-    own = pieces[len(pieces) * number // count : len(pieces) * (number + 1) // count]
-    return own or [pieces[0].iloc[:0]]
+    share = pieces[len(pieces) * number // count : len(pieces) * (number + 1) // count]
+    return share or [pieces[0].iloc[:0]]
 
 
 def _joined(pieces: list[Any]) -> pd.DataFrame:
@@ -165,7 +165,7 @@ def _from_frame(frame: Any, wanted: _Wanted) -> RecordTable:
     levels = [level for level in levels if level is not None and level not in frame.columns]
     columns = wanted.among([*frame.columns, *levels])
     if set(levels) & set(columns):
-        frame = frame[[own for own in columns if own not in levels]].reset_index()
+        frame = frame[[column for column in columns if column not in levels]].reset_index()
     frame = frame[columns]
     if not in_memory:
         return _from_collection(frame, columns, wanted)
@@ -177,20 +177,31 @@ def _from_frame(frame: Any, wanted: _Wanted) -> RecordTable:
 def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> RecordTable:
     if not arrays:
         raise ValueError(f"The {wanted.name} has no columns")
-    if len({own.shape for own in arrays.values()}) > 1 or any(a.ndim != 1 for a in arrays.values()):
-        shapes = {column: own.shape for column, own in arrays.items()}
+    if len({array.shape for array in arrays.values()}) > 1 or any(
+        a.ndim != 1 for a in arrays.values()
+    ):
+        shapes = {column: array.shape for column, array in arrays.items()}
         raise ValueError(f"The columns of the {wanted.name} must be 1-D and equally long: {shapes}")
-    variables = [with_zeros_restored(own).variable.to_base_variable() for own in arrays.values()]
+    variables = [
+        with_zeros_restored(array).variable.to_base_variable() for array in arrays.values()
+    ]
     if all(map(is_in_memory, variables)) or not variables[0].size:
-        return _from_frame(_frame(*(own.data for own in variables), names=list(arrays)), wanted)
-    stored = next((own.chunks[0] for own in variables if own.chunks), _MOST_RECORDS)
-    read = [with_checked_reads(own.chunk({own.dims[0]: stored}).data) for own in variables]
+        return _from_frame(
+            _frame(*(variable.data for variable in variables), names=list(arrays)), wanted
+        )
+    stored = next((variable.chunks[0] for variable in variables if variable.chunks), _MOST_RECORDS)
+    read = [
+        with_checked_reads(variable.chunk({variable.dims[0]: stored}).data)
+        for variable in variables
+    ]
     frames = da.map_blocks(
-        _frame, *(own for own, _ in read), names=list(arrays), meta=np.empty(0), token="records"
+        _frame, *(frame for frame, _ in read), names=list(arrays), meta=np.empty(0), token="records"
     )
     table = _from_collection(frames, list(arrays), wanted)
     parts = tuple(_even_parts(table.parts, frames.chunks[0]))
-    return replace(table, parts=parts, sources=tuple(place for _, own in read for place in own))
+    return replace(
+        table, parts=parts, sources=tuple(place for _, places in read for place in places)
+    )
 
 
 def _even_parts(chunks: Sequence[Task], lengths: Sequence[int]) -> Iterator[Task]:

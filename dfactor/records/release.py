@@ -125,8 +125,8 @@ def _located(index: Any, *others: Any) -> list[Any]:
         raise FileNotFoundError(f"There is nothing at {place}")
     if place and (place / TABLES[0]).is_zarr() and (place / TABLES[0] / ROW).is_zarr():
         given = zip(TABLES, [None, *others], strict=True)
-        tables = [place / name if own is None else own for name, own in given]
-    if lacking := [name for name, own in zip(TABLES, tables, strict=True) if own is None]:
+        tables = [place / name if table is None else table for name, table in given]
+    if lacking := [name for name, table in zip(TABLES, tables, strict=True) if table is None]:
         raise ValueError(
             f"Give the {' and the '.join(lacking)} too, or one store that holds all three tables, "
             "as uncouple writes it"
@@ -160,7 +160,7 @@ def _require_overlap(compared: pd.Series, other: pd.Series, name: str) -> None:
 
 
 def _indexed(frame: pd.DataFrame, labels: list[pd.Index]) -> Entries:
-    columns = flat_codes(labels[1:], [frame[own.name] for own in labels[1:]])
+    columns = flat_codes(labels[1:], [frame[index.name] for index in labels[1:]])
     columns = tallies.tally_columns(columns, tallies.INDEXED)
     return codes(labels[0], frame[ROW]), columns, counts_of(frame)
 
@@ -171,12 +171,12 @@ def _compared(frame: pd.DataFrame, labels: list[pd.Index], ties: bool) -> Entrie
     refuse(frame, tie & (not ties), "Ties are said to be dropped, but the comparisons have one")
     count = counts_of(frame) / (1 + tie)
     winners, losers = (
-        flat_codes(labels[1:], [frame[side_column(side, own.name)] for own in labels[1:]])
+        flat_codes(labels[1:], [frame[side_column(side, index.name)] for index in labels[1:]])
         for side in (WINNER, LOSER)
     )
     won, lost = np.append(winners, losers[tie]), np.append(losers, winners[tie])
     columns = tallies.tally_columns(won, tallies.WON), tallies.tally_columns(lost, tallies.LOST)
-    rows, count = (np.tile(np.append(own, own[tie]), 2) for own in (rows, count))
+    rows, count = (np.tile(np.append(array, array[tie]), 2) for array in (rows, count))
     return rows, np.concatenate(columns), count
 
 
@@ -205,7 +205,7 @@ def value_records(values: Any) -> tuple[RecordTable, tuple[Array, Array] | None]
         return nothing, np.unique(_quantiles(values, "The distribution"), return_counts=True)
     if isinstance(values, Mapping | pd.Series) and len(values):
         items = list(values.items())
-        if any(_is_distribution(own) for _, own in items):
+        if any(_is_distribution(value) for _, value in items):
             parts = (items[i : i + _ROWS_AT_ONCE] for i in range(0, len(items), _ROWS_AT_ONCE))
             return RecordTable(_NAME, (ROW, VALUE), tuple(parts)).map(_as_records), None
     return as_table(values, [ROW, VALUE], [COUNT], name=_NAME, ids=[ROW]).map(_counting), None
@@ -233,16 +233,16 @@ def _quantiles(distribution: Any, name: str) -> Array:
     inverse = getattr(distribution, "ppf", None) or distribution.icdf
     if np.ndim(inverse(0.5)):
         raise ValueError(f"{name} has arrays as parameters. Give a dict, with one for each row")
-    found = np.asarray(inverse((np.arange(_QUANTILES) + 0.5) / _QUANTILES), np.float64)
-    if not np.isfinite(found).all():
+    quantiles = np.asarray(inverse((np.arange(_QUANTILES) + 0.5) / _QUANTILES), np.float64)
+    if not np.isfinite(quantiles).all():
         raise ValueError(f"{name} has no finite quantiles. Check its parameters")
-    if found[0] < 0:
-        raise ValueError(f"{name} reaches a negative value, {found[0]:.4g}. Truncate it at 0")
-    return found
+    if quantiles[0] < 0:
+        raise ValueError(f"{name} reaches a negative value, {quantiles[0]:.4g}. Truncate it at 0")
+    return quantiles
 
 
 def _as_records(items: Sequence[tuple[Hashable, Any]]) -> pd.DataFrame:
-    values = [_quantiles(own, f"The distribution of the row {row!r}") for row, own in items]
+    values = [_quantiles(value, f"The distribution of the row {row!r}") for row, value in items]
     rows = pd.Series([row for row, _ in items]).repeat(_QUANTILES)
     return pd.DataFrame({ROW: rows, VALUE: np.concatenate(values)})
 

@@ -99,7 +99,7 @@ def refuse(frame: pd.DataFrame, wrong: Array, cause: str) -> None:
     """Raise if any record is `wrong`, and quote the first."""
     if wrong.any():
         at = int(wrong.argmax())
-        record = ", ".join(f"{name}={own.iloc[at]}" for name, own in frame.items())
+        record = ", ".join(f"{name}={column.iloc[at]}" for name, column in frame.items())
         raise ValueError(f"{cause}; see the record {record}")
 
 
@@ -116,15 +116,15 @@ def count_ids(table: RecordTable, columns: Sequence[str]) -> list[pd.Series]:
     """One read: for each column, the number of records of each id, by sorted id."""
     counts = table.map(_counted, columns, table.name).reduce(_added)
     if table.text:
-        counts = [own.set_axis(_parsed(own.index)) for own in counts]
-    return [united([own], column) for own, column in zip(counts, columns, strict=True)]
+        counts = [count.set_axis(_parsed(count.index)) for count in counts]
+    return [united([count], column) for count, column in zip(counts, columns, strict=True)]
 
 
 def united(counts: Sequence[pd.Series], name: str) -> pd.Series:
     """Counts of the same kind of id, added up and sorted. If some are text, then all are."""
-    counts = [own for own in counts if len(own)] or counts
-    if any(own.index.inferred_type == "string" for own in counts):
-        counts = [own.set_axis(own.index.astype(str)) for own in counts]
+    counts = [count for count in counts if len(count)] or counts
+    if any(count.index.inferred_type == "string" for count in counts):
+        counts = [count.set_axis(count.index.astype(str)) for count in counts]
     total = _sum(counts).rename_axis(name)
     mixed = total.index.inferred_type.startswith("mixed")
     return total.sort_index(key=(lambda ids: ids.map(repr)) if mixed else None)
@@ -134,12 +134,12 @@ def codes(labels: pd.Index, ids: Any, *, strict: bool = True) -> Array:
     """The position of each id among `labels`. An unknown id is an error if `strict`, else -1."""
     inverse, distinct = _distinct(ids, keep_missing=True)
     # A new Index, because threads cannot share the hash table that pandas builds on first use.
-    found = pd.Index(labels.array, dtype=labels.dtype).get_indexer(distinct)
-    if (found < 0).any() and "string" in (labels.inferred_type, distinct.inferred_type):
-        found = labels.astype(str).get_indexer(distinct.astype(str))
-    if strict and (found < 0).any():
-        raise ValueError(f"Unknown ids in the column {labels.name!r}: {some(distinct[found < 0])}")
-    return np.asarray(found[inverse])
+    places = pd.Index(labels.array, dtype=labels.dtype).get_indexer(distinct)
+    if (places < 0).any() and "string" in (labels.inferred_type, distinct.inferred_type):
+        places = labels.astype(str).get_indexer(distinct.astype(str))
+    if strict and (places < 0).any():
+        raise ValueError(f"Unknown ids in the column {labels.name!r}: {some(distinct[places < 0])}")
+    return np.asarray(places[inverse])
 
 
 def _distinct(ids: Any, *, keep_missing: bool) -> tuple[Array, pd.Index]:
@@ -161,7 +161,7 @@ def _added(parts: Sequence[list[pd.Series]]) -> list[pd.Series]:
 
 
 def _sum(counts: Sequence[pd.Series]) -> pd.Series:
-    joined = pd.concat([own for own in counts if len(own)] or counts[:1])
+    joined = pd.concat([count for count in counts if len(count)] or counts[:1])
     inverse, distinct = _distinct(joined.index, keep_missing=False)
     return pd.Series(np.bincount(inverse, joined.to_numpy()).astype(np.int64), distinct)
 

@@ -115,7 +115,7 @@ def uncouple(
             f"{ROW!r} or {COUNT!r}; they are {[*ids, value]}"
         )
     matrix, _ = as_cells(ratings, ids, value, growth=1 + comparisons)
-    others = {mode: matrix.features.labels(own) for mode, own in zip(modes, ids[1:], strict=True)}
+    others = {mode: matrix.features.labels(dim) for mode, dim in zip(modes, ids[1:], strict=True)}
     secret = secrets.randbits(128) if random_state is None else random_state
     draw = _Draw(
         matrix.samples.labels(ids[0]),
@@ -153,9 +153,9 @@ class _Draw:
     def pairs(self, x: Rows, start: int) -> pd.DataFrame:
         n = np.diff(x.indptr)
         m = np.ceil(self.comparisons * n).astype(np.int64) * (n > 1)
-        own = _owners(m)
+        owners = _owners(m)
         first, second = (
-            x.indptr[own] + (_chances(f"{name} {self.seed}", start, m) * n[own]).astype(int)
+            x.indptr[owners] + (_chances(f"{name} {self.seed}", start, m) * n[owners]).astype(int)
             for name in ("first", "second")
         )
         tie, chance = x.data[first] == x.data[second], _chances(f"coin {self.secret}", start, m)
@@ -165,7 +165,7 @@ class _Draw:
             self._ids(x.indices[np.where(swap, *pair)])
             for pair in ((second, first), (first, second))
         )
-        columns = {ROW: self.rows[start + own]}
+        columns = {ROW: self.rows[start + owners]}
         for side, ids in ((WINNER, winners), (LOSER, losers)):
             columns |= {side_column(side, mode): labels for mode, labels in ids.items()}
         frame = pd.DataFrame(columns | ({TIE: tie} if self.ties == "mark" else {}))
@@ -177,8 +177,10 @@ class _Draw:
         return counts.assign(**{ROW: self.rows[counts[ROW]]})
 
     def _ids(self, flat: Array) -> dict[str, pd.Index]:
-        codes = np.unravel_index(flat, [len(own) for own in self.modes.values()])
-        return {mode: own[at] for (mode, own), at in zip(self.modes.items(), codes, strict=True)}
+        codes = np.unravel_index(flat, [len(index) for index in self.modes.values()])
+        return {
+            mode: index[at] for (mode, index), at in zip(self.modes.items(), codes, strict=True)
+        }
 
 
 def _lazily(tables: Sequence[Any], draw: _Draw, cells: Any) -> list[Any]:
@@ -187,12 +189,12 @@ def _lazily(tables: Sequence[Any], draw: _Draw, cells: Any) -> list[Any]:
 
     backend = active_backend()
     room = backend.memory * backend.processes * _HELD_SHARE / cells.npartitions
-    chunks = persist(*(delayed(hold)(own, room) for own in cells.to_delayed().flat))
+    chunks = persist(*(delayed(hold)(chunk, room) for chunk in cells.to_delayed().flat))
     starts, sent = np.cumsum([0, *cells.chunks[0]]), delayed(draw, traverse=False)
     nothing = sp.csr_array((0, cells.shape[1]))
     return [
         dd.from_delayed(
-            [delayed(_part)(table, sent, *own) for own in zip(chunks, starts, strict=False)],
+            [delayed(_part)(table, sent, *pair) for pair in zip(chunks, starts, strict=False)],
             table(draw, nothing, 0),
             verify_meta=False,
         )

@@ -151,8 +151,8 @@ def profile(
             raise ValueError("Every value of a table is zero, so it has no library sizes")
         targets = np.array([target or tally.median for tally in tallies])
         units = np.repeat(targets, np.diff(edges))
-    mean = np.concatenate([own.mean for own in moments]) * units
-    scatter = np.concatenate([own.diagonal for own in moments]) * units**2
+    mean = np.concatenate([moment.mean for moment in moments]) * units
+    scatter = np.concatenate([moment.diagonal for moment in moments]) * units**2
     return Profile(
         targets,
         *_observed(Moments(survey.rows, mean, scatter), survey, data),
@@ -215,11 +215,11 @@ def _profile(
         x = block.x if stop - start == p else block.x[:, start:stop]
         totals = totals if plain and x is block.x else row_totals(x)[0]
         if normalize:
-            found = *scaled_moments(x, divide(1.0, totals)), Tally.of(totals[totals > 0])
+            sums = *scaled_moments(x, divide(1.0, totals)), Tally.of(totals[totals > 0])
         else:
             stored = np.bincount(x.indices, minlength=x.shape[1]) if is_sparse(x) else len(totals)
-            found = Moments.of(x, full=False), stored + np.zeros(x.shape[1]), Tally.of(totals[:0])
-        tables.append(found)
+            sums = Moments.of(x, full=False), stored + np.zeros(x.shape[1]), Tally.of(totals[:0])
+        tables.append(sums)
     return survey, tuple(tables), Moments.of(ahead(block).x, full=False) if ahead else None
 
 

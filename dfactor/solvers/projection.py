@@ -120,11 +120,11 @@ def filled(
     holed = np.isnan(x).any(axis=1)
     if not holed.any():
         return x
-    found = np.zeros((len(x), len(basis)), x.dtype)
-    found[holed] = score(block.select(holed))
+    scores = np.zeros((len(x), len(basis)), x.dtype)
+    scores[holed] = score(block.select(holed))
     basis, offset, height = basis.astype(x.dtype), offset.astype(x.dtype), _height(x.shape[1])
-    for tile, own in zip(tiles(x, height), tiles(found, height), strict=True):
-        np.putmask(tile, np.isnan(tile), np.minimum(own @ basis + offset, x.dtype.type(ceiling)))
+    for tile, out in zip(tiles(x, height), tiles(scores, height), strict=True):
+        np.putmask(tile, np.isnan(tile), np.minimum(out @ basis + offset, x.dtype.type(ceiling)))
     return x
 
 
@@ -143,7 +143,7 @@ def _complete(block: Block, used: Array) -> Array:
 
 
 def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
-    used, found = projection.used, []
+    used, scores = projection.used, []
     centre = np.zeros(len(used)) if projection.centre is None else np.nan_to_num(projection.centre)
     design = np.nan_to_num(np.ascontiguousarray(design, np.float64))
     height = min(max(_GAP_CELLS // len(used), 8), max(_GAP_CELLS // design.shape[1] ** 2, 1))
@@ -153,8 +153,8 @@ def _around_gaps(x: Rows, projection: Projection, design: Array) -> Array:
         # A gap that holds the centre adds nothing.
         tile = fill_gaps(tile.astype(np.float64, copy=False), gaps, centre[gaps.indices])
         lost, counts = gap_grams(holed_rows(gaps)[1], design), np.diff(gaps.indptr)
-        found.append(_solved(projection, projection.times(tile), lost, counts))
-    return np.concatenate(found, dtype=x.dtype)
+        scores.append(_solved(projection, projection.times(tile), lost, counts))
+    return np.concatenate(scores, dtype=x.dtype)
 
 
 def _solved(projection: Projection, rhs: Array, lost: Array | None, counts: Array) -> Array:
@@ -179,8 +179,8 @@ def _partial_sum(block: Block, projection: Projection) -> tuple[Array, Any, Surv
         gaps = locate_gaps(x)
         x = fill_gaps(x.astype(np.float64, copy=False), gaps, centre[gap_rows(gaps)])
         if projection.gaps:
-            holed, own = holed_rows(gaps.T.tocsr())
-            sums = gap_grams(own, projection.gaps.design[block.index])
+            holed, column_gaps = holed_rows(gaps.T.tocsr())
+            sums = gap_grams(column_gaps, projection.gaps.design[block.index])
             lost = sp.eye_array(x.shape[1], format="csc")[:, holed] @ sp.csr_array(sums)
     return transposed_times(x, basis) - centre @ basis, lost, survey
 

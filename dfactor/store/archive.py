@@ -53,8 +53,8 @@ def read_archive(path: PathLike, kind: str) -> tuple[xr.Dataset, dict[str, Any]]
 
 def _read(place: Location, kind: str) -> tuple[xr.Dataset, dict[str, Any]]:
     record = _read_record(place, kind)
-    found = set(place.files())
-    lost = [name for name in record["files"] if name not in found]
+    files = set(place.files())
+    lost = [name for name in record["files"] if name not in files]
     if lost:
         raise ValueError(f"The {kind} at {place} is damaged: {lost[0]} is missing")
     for name, checksum in checksums(place, list(record["files"])).items():
@@ -63,7 +63,7 @@ def _read(place: Location, kind: str) -> tuple[xr.Dataset, dict[str, Any]]:
     # Format 2 has a codec that unpickles.
     with xr.open_zarr(place.store(), chunks=None, consolidated=False, zarr_format=3) as dataset:
         dataset.load()
-    times = {name: dataset[name].astype(own) for name, own in record.get("times", {}).items()}
+    times = {name: dataset[name].astype(kind) for name, kind in record.get("times", {}).items()}
     return dataset.assign_coords(times), record["description"]
 
 

@@ -43,8 +43,8 @@ class _ExactNames(FsspecStore):
     """Zarr's own deletes by pattern, so that ``run[1]`` would stand for ``run1``."""
 
     async def delete_dir(self, prefix: str) -> None:
-        found = await self.fs._find(f"{self.path}/{prefix}".rstrip("/"))
-        await asyncio.gather(*map(self.fs._rm_file, found))
+        names = await self.fs._find(f"{self.path}/{prefix}".rstrip("/"))
+        await asyncio.gather(*map(self.fs._rm_file, names))
 
     async def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
@@ -101,7 +101,7 @@ class Location:
             if self.local or redacted(url) == url:
                 raise
             kinds = (FileNotFoundError, FileExistsError, MemoryError, ImportError, ValueError)
-            kind = next((own for own in kinds if isinstance(error, own)), OSError)
+            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
             raise kind(redacted(str(error))) from None
 
     def __str__(self) -> str:
@@ -158,7 +158,7 @@ class Location:
         probe = self.staging()
         if self.local:  # The folders that are missing will be made.
             path = Path(probe.path)
-            folder = next(own for own in path.parents if own.exists())
+            folder = next(parent for parent in path.parents if parent.exists())
             probe = replace(self, path=str(folder / path.name))
         try:
             probe.fs.pipe_file(probe.path, b"")

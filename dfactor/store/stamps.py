@@ -59,8 +59,8 @@ def version_of(file: Location) -> tuple[Any, ...] | None:
     """What changes whenever the file is written; None if there is none."""
     try:
         if file.local:
-            found = Path(file.path).stat()
-            return found.st_size, found.st_mtime_ns
+            status = Path(file.path).stat()
+            return status.st_size, status.st_mtime_ns
         file.fs.invalidate_cache(file.path)
         with file.private():
             info = file.fs.info(file.path)

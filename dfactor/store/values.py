@@ -55,7 +55,9 @@ def from_bytes(stored: bytes) -> Any:
                 case ["csr", shape, parts]:
                     return sp.csr_array(decode(parts), tuple(shape))
                 case ["record", module, name, fields]:
-                    return _record(module, name, {key: decode(own) for key, own in fields.items()})
+                    return _record(
+                        module, name, {key: decode(value) for key, value in fields.items()}
+                    )
                 case [kind, members]:
                     return _COLLECTIONS[kind](map(decode, members))
             return node

@@ -64,14 +64,14 @@ def _refuse_replacing(target: Location, kind: str, overwrite: bool) -> None:
     if (not names and target.fs.isdir(target.path)) or (_UNFINISHED in names and ROOT not in names):
         return
     target.refuse_existing(overwrite, folders=True)
-    found = kind_of(target)
-    if found is None or not (any(n.endswith(f"/{_SEAL}") for n in names) or _is_whole(target)):
+    existing = kind_of(target)
+    if existing is None or not (any(n.endswith(f"/{_SEAL}") for n in names) or _is_whole(target)):
         raise FileExistsError(
             f"{target} was not written by dfactor, or has been written again since, so it is not "
             "replaced. Delete it yourself if you mean to"
         )
-    if found != kind:
-        held, new = (_KINDS.get(own, f"a {own}") for own in (found, kind))
+    if existing != kind:
+        held, new = (_KINDS.get(name, f"a {name}") for name in (existing, kind))
         raise FileExistsError(f"{target} holds {held}, which {new} does not replace")
 
 

@@ -59,10 +59,10 @@ class Quadratic:
         whiteners = np.zeros((*means.shape, max(common.shape[1], 1)))
         rounding = np.finfo(float).eps * 100 / spread.values.min(initial=1)
         least = max(_NULL, min(rounding, 1e-3))
-        found = engine.spread(
-            lambda own: _whitener(common.T @ own @ common, least), spread.covariances
+        by_class = engine.spread(
+            lambda covariance: _whitener(common.T @ covariance @ common, least), spread.covariances
         )
-        for i, (whitener, volume) in enumerate(found):
+        for i, (whitener, volume) in enumerate(by_class):
             whiteners[i, spread.live, : len(whitener)] = common @ whitener
             offsets[i] += volume
         volume = -np.log(spread.scale).sum() - np.log(spread.values).sum() / 2
@@ -76,8 +76,8 @@ class Quadratic:
         return np.asarray(np.sqrt(self._squares(x)))
 
     def _squares(self, x: Rows) -> Array:
-        white = (centred_times(x, *own) for own in zip(self.means, self.whiteners, strict=True))
-        return np.column_stack([np.einsum("ij,ij->i", own, own) for own in white])
+        white = (centred_times(x, *pair) for pair in zip(self.means, self.whiteners, strict=True))
+        return np.column_stack([np.einsum("ij,ij->i", rows, rows) for rows in white])
 
 
 def fisher_axes(spread: Spread, apart: Array, count: int) -> tuple[Array, Array]:
@@ -98,16 +98,19 @@ def trace_ratio_axes(spread: Spread, apart: Array, count: int) -> tuple[Array, A
     neither trace and waste an axis, so the search stays in the span of the data.
     """
     basis, root = np.linalg.qr(spread.scale[:, None] * spread.vectors * np.sqrt(spread.values))
-    own = apart @ basis
-    if not own.any():
+    projected = apart @ basis
+    if not projected.any():
         return basis.T[:0], np.zeros(0)
-    between, within, ratio = own.T @ own, root @ root.T, 0.0
+    between, within, ratio = projected.T @ projected, root @ root.T, 0.0
     for _ in range(_NEWTON_STEPS):
         axes = top_eigen(between - ratio * within, count)[1]
-        previous, ratio = ratio, float(((axes @ own.T) ** 2).sum() / ((axes @ root) ** 2).sum())
+        previous, ratio = (
+            ratio,
+            float(((axes @ projected.T) ** 2).sum() / ((axes @ root) ** 2).sum()),
+        )
         if ratio <= previous * (1 + 1e-12):
             break
-    shares = ((axes @ own.T) ** 2).sum(axis=1) / (own**2).sum()
+    shares = ((axes @ projected.T) ** 2).sum(axis=1) / (projected**2).sum()
     order = np.argsort(-shares, kind="stable")
     return axes[order] @ basis.T, shares[order]
 
@@ -140,7 +143,7 @@ def _decide(
 def _in_tiles(rule: DecisionRule, x: Rows) -> Array:
     """In float64, or one class that is far away would swamp the difference between two others."""
     height = max(_TILE_CELLS // x.shape[1], 256)
-    parts = [rule(own.astype(np.float64, copy=False)) for own in list(tiles(x, height)) or [x]]
+    parts = [rule(tile.astype(np.float64, copy=False)) for tile in list(tiles(x, height)) or [x]]
     return np.asarray(join(parts))
 
 

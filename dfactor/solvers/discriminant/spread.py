@@ -42,7 +42,7 @@ class Spread:
         shares = moments.counts / moments.counts.sum()
         mean = shares @ moments.means
         apart = (moments.means - mean) * np.sqrt(shares)[:, None]
-        within = sum(own.diagonal() for own in moments.scatters) / moments.counts.sum()
+        within = sum(scatter.diagonal() for scatter in moments.scatters) / moments.counts.sum()
         total = within + (apart**2).sum(axis=0)
         live = np.flatnonzero(real_squares(total, mean, 1, dtype))
         varies = (real_squares(within, mean, 1, dtype) > _ROUNDING * total)[live]
@@ -50,14 +50,16 @@ class Spread:
         counts = moments.counts.sum(keepdims=True) if moments.pooled else moments.counts
         covariances, amounts = [], np.zeros(len(counts))
         for i, (scatter, count) in enumerate(zip(moments.scatters, counts, strict=True)):
-            own = (scatter if len(live) == len(mean) else scatter[np.ix_(live, live)]) / max(
+            covariance = (scatter if len(live) == len(mean) else scatter[np.ix_(live, live)]) / max(
                 count, 1
             )
-            own[~varies], own[:, ~varies] = 0, 0
+            covariance[~varies], covariance[:, ~varies] = 0, 0
             freedom = count - (np.count_nonzero(moments.counts) if moments.pooled else 1)
-            amounts[i] = _shrink(own, shrinkage, freedom, np.where(varies, within[live], 0))
-            covariances.append(own)
-        pooled = sum(own * n for own, n in zip(covariances, counts / counts.sum(), strict=True))
+            amounts[i] = _shrink(covariance, shrinkage, freedom, np.where(varies, within[live], 0))
+            covariances.append(covariance)
+        pooled = sum(
+            matrix * n for matrix, n in zip(covariances, counts / counts.sum(), strict=True)
+        )
 
         scale = np.sqrt(np.where(np.diag(pooled) > 0, np.diag(pooled), total[live]))
         values, vectors = np.linalg.eigh(pooled / scale / scale[:, None])
@@ -85,12 +87,16 @@ class Spread:
         least = 4 * eps / _TOL
         if len(self.covariances) == 1:
             return bool(self.values.min(initial=1) > least)
-        spreads = [(own, np.sqrt(own.diagonal())) for own in self.covariances]
-        correlations = (divide(divide(own, s), s[:, None]) for own, s in spreads)
+        spreads = [(covariance, np.sqrt(covariance.diagonal())) for covariance in self.covariances]
+        correlations = (divide(divide(covariance, s), s[:, None]) for covariance, s in spreads)
         # A matrix has a Cholesky factor only if all its eigenvalues are above zero.
-        lowered = (own - least * np.eye(len(own)) for own in correlations if len(own))
+        lowered = (
+            correlation - least * np.eye(len(correlation))
+            for correlation in correlations
+            if len(correlation)
+        )
         with one_blas_thread():  # The threads of NumPy's BLAS and SciPy's would contend.
-            return all(inverse_factor(own, 0) is not None for own in lowered)
+            return all(inverse_factor(covariance, 0) is not None for covariance in lowered)
 
 
 def _shrink(covariance: Array, shrinkage: Shrinkage, freedom: float, pooled: Array) -> float:

@@ -39,19 +39,21 @@ def summarize(data: Blocks, *, pooled: bool, exact: bool) -> tuple[ClassMoments,
     most = bisect_left(range(data.shape[0] + 1), True, key=lambda c: not data.fits(size(c))) - 1
     data.announce("class moments", "1")
     try:
-        found, survey = data.reduce("classes", _sums, pooled, exact, most, last=True)
+        moments, survey = data.reduce("classes", _sums, pooled, exact, most, last=True)
     except TooManyClasses as error:
         (count,) = error.args
         what = f"a {p} x {p} covariance {'with' if pooled else 'for each of'} {count} classes"
         data.require(size(count), what, f"{fewer}, merge classes")
         raise
     survey.require_complete(data.run.method)
-    assert found is not None  # Some sample holds values.
-    return found.moments, survey
+    assert moments is not None  # Some sample holds values.
+    return moments.moments, survey
 
 
 def refuse_continuous(labels: list[Any], rows: int) -> None:
-    if 2 * len(labels) > rows and any(isinstance(own, float) and own % 1 > 0 for own in labels):
+    if 2 * len(labels) > rows and any(
+        isinstance(label, float) and label % 1 > 0 for label in labels
+    ):
         raise ValueError(
             f"Unknown label type: continuous. y has {len(labels)} distinct numbers in {rows} "
             "samples, so it is a measurement and not a class. Bin it, or use a regression"
@@ -70,20 +72,20 @@ def _sums(block: Block, pooled: bool, exact: bool, most: int) -> tuple[_Bounded 
         return None, screened.survey
     labels, codes = factorize(y)
     # pandas' NA compares to itself as NA, which is neither true nor false.
-    missing = [own is None or (own != own) is not False for own in labels]
+    missing = [label is None or (label != label) is not False for label in labels]
     if (rows := np.array(missing)[codes]).any():
         raise ValueError(
             f"y has no label (it is NaN or None) for row {screened.block.index[rows.argmax()]}. "
             "Drop such samples, or give them a class"
         )
-    if any(own in (np.inf, -np.inf) for own in labels if isinstance(own, float)):
+    if any(label in (np.inf, -np.inf) for label in labels if isinstance(label, float)):
         raise ValueError("y contains infinity, which is not a class")
     if len(y) >= _TELLING_ROWS:
         refuse_continuous(labels, len(y))
     _require_at_most(most, len(labels))
     with np.errstate(over="ignore", invalid="ignore"):  # The caller sees these, and asks again.
         x = x.astype(np.float64, copy=False) if exact else x
-        found = ClassMoments.of(x, labels, codes, pooled=pooled)
-    for scatter in found.scatters:
+        moments = ClassMoments.of(x, labels, codes, pooled=pooled)
+    for scatter in moments.scatters:
         scatter[~np.isfinite(scatter)] = np.nan
-    return _Bounded(found, most), screened.survey
+    return _Bounded(moments, most), screened.survey

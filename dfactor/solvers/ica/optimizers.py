@@ -55,13 +55,13 @@ def descend(
         step = -_inverse_hessian(point, pairs, stride)
         if max(np.abs(point.gradient).max(), np.abs(step).max()) < tol:
             return
-        found = _search(objective, point, step / max(np.abs(step).max() / _LONGEST, 1))
-        if found is None:
+        step_taken = _search(objective, point, step / max(np.abs(step).max() / _LONGEST, 1))
+        if step_taken is None:
             if not pairs and tol:  # Even the gradient leads nowhere: rounding is all that is left.
                 return
             pairs.clear()
         else:
-            step, reached = found
+            step, reached = step_taken
             change, point = reached.gradient - point.gradient, objective.settle(reached)
             if point is not reached:
                 pairs.clear()
@@ -101,20 +101,20 @@ def _search(
 
 
 def fixed_point(
-    signals: WhitenedSignals, w: Array, contrast: Contrast, tol: float, found: Array
+    signals: WhitenedSignals, w: Array, contrast: Contrast, tol: float, earlier: Array
 ) -> Iterator[tuple[Array, float]]:
-    """Rows orthogonal to each other and to `found`, and how far the worst of them just turned.
+    """Rows orthogonal to each other and to `earlier`, and how far the worst of them just turned.
 
     A step that undoes the last one shows a cycle, which shorter steps break.
     """
-    w = orthonormal(w - w @ found.T @ found)
+    w = orthonormal(w - w @ earlier.T @ earlier)
     stride, last = 1.0, np.zeros_like(w)
     while True:
         means = signals.means(w, contrast)
         new = means.cross - means.slope[:, None] * w
         # Makes each row lean towards its old self, so that a part of the step makes sense.
         new *= np.where((new * w).sum(axis=1) < 0, -1, 1)[:, None]
-        step = orthonormal(new - new @ found.T @ found) - w
+        step = orthonormal(new - new @ earlier.T @ earlier) - w
         turn = float(np.linalg.norm(step, axis=1).max())
         if np.vdot(step, last) < -0.9 * np.vdot(last, last):
             stride = max(stride / 2, 1 / 16)

@@ -54,25 +54,25 @@ class Separation:
 
 def separate(data: Blocks, problem: ICAProblem) -> Separation:
     data.announce(problem.algorithm, "2, then one of the cached whitened data an iteration")
-    found = _principal(data, problem)
-    real = found.squares > 0
-    axes, spreads = found.axes[real], np.sqrt(found.squares[real] / found.count)
+    principal = _principal(data, problem)
+    real = principal.squares > 0
+    axes, spreads = principal.axes[real], np.sqrt(principal.squares[real] / principal.count)
     k = problem.components or len(axes)
     if not len(axes):
         raise ValueError("Every feature is constant, so the data's rank is 0 and it has no sources")
     if k > len(axes) and problem.algorithm != "reconstruction":
         raise ValueError(
             f"n_components={problem.components} is more than the data can give: its rank is "
-            f"{len(axes)}, with {found.count} sample(s) and {data.shape[1]} feature(s). Ask for "
-            "fewer, or use algorithm='reconstruction'"
+            f"{len(axes)}, with {principal.count} sample(s) and {data.shape[1]} feature(s). "
+            "Ask for fewer, or use algorithm='reconstruction'"
         )
-    scale = found.scale[:, None]
+    scale = principal.scale[:, None]
     basis, non_negative = axes.T / spreads / scale, problem.algorithm == "non-negative"
-    offset = np.nan_to_num(found.mean) @ np.nan_to_num(basis) * non_negative
-    sample, signals = whitened(data, found.mean, basis, offset, problem.seed)
+    offset = np.nan_to_num(principal.mean) @ np.nan_to_num(basis) * non_negative
+    sample, signals = whitened(data, principal.mean, basis, offset, problem.seed)
 
     # Drawn among the features, because rounding can turn axes of equal variance any way.
-    present = np.isfinite(found.mean)
+    present = np.isfinite(principal.mean)
     noise = np.random.default_rng(problem.seed).standard_normal((k, present.sum()))
     w = orthonormal(noise @ axes.T[present])
     if non_negative:
@@ -90,7 +90,7 @@ def separate(data: Blocks, problem: ICAProblem) -> Separation:
     outcome = _solve(signals, w, problem, problem.tol, partial(data.report, quantity=quantity))
 
     # Unit variance with n - 1 degrees of freedom, like the scores of a whitened PCA.
-    w = unit_rows(outcome.model) @ signals.correction * np.sqrt(1 - 1 / found.count)
+    w = unit_rows(outcome.model) @ signals.correction * np.sqrt(1 - 1 / principal.count)
     mixing = scale * axes.T * spreads @ np.linalg.pinv(w)
     variances = np.nansum(mixing**2, axis=0)
     order = np.argsort(-variances, kind="stable")
@@ -98,18 +98,18 @@ def separate(data: Blocks, problem: ICAProblem) -> Separation:
     w, mixing = (w * flips[:, None])[order], (mixing * flips)[:, order]
     # Where the features were standardized, the axes hold all of the variance.
     total = (
-        found.total
+        principal.total
         if _reduced(data, problem)
-        else np.nansum((scale * axes.T) ** 2 @ found.squares[real])
+        else np.nansum((scale * axes.T) ** 2 @ principal.squares[real])
     )
     return Separation(
-        found.count,
-        found.mean,
+        principal.count,
+        principal.mean,
         w @ basis.T,
         mixing,
         w @ offset,
         variances[order],
-        total / (found.count - 1),
+        total / (principal.count - 1),
         len(outcome.losses),
         outcome.converged,
     )
@@ -145,8 +145,8 @@ def _solve(
         for start in w:
             outcomes.append(follow(fixed_point(signals, start[None], problem.contrast, tol, rows)))
             rows = np.vstack([rows, outcomes[-1].model])
-        longest = max((own.losses for own in outcomes), key=len)
-        return Outcome(rows, longest, all(own.converged for own in outcomes))
+        longest = max((outcome.losses for outcome in outcomes), key=len)
+        return Outcome(rows, longest, all(outcome.converged for outcome in outcomes))
     objective: UnmixingObjective
     if problem.algorithm == "reconstruction":
         objective, w = Reconstruction(signals, problem.alpha), unit_rows(w)

@@ -47,7 +47,9 @@ def contrast_sums(z: Array, weights: Array | None, w: Array, contrast: Contrast)
     right = np.ascontiguousarray(w.T, z.dtype)
     ones = np.ones(min(height, len(z)), z.dtype)
     for i, tile in enumerate(tiles(z, height)):
-        own = ones[: len(tile)] if weights is None else weights[i * height : (i + 1) * height]
+        tile_weights = (
+            ones[: len(tile)] if weights is None else weights[i * height : (i + 1) * height]
+        )
         y = tile @ right
         if contrast == "logcosh":
             # log cosh y = |y| - log(1 + |tanh y|), which cannot overflow.
@@ -56,21 +58,21 @@ def contrast_sums(z: Array, weights: Array | None, w: Array, contrast: Contrast)
             rest += 1
             np.abs(y, out=y)
             y -= np.log(rest, out=rest)
-            value += own @ y
-            slope += own.sum() - own @ np.square(g, out=y)
+            value += tile_weights @ y
+            slope += tile_weights.sum() - tile_weights @ np.square(g, out=y)
         elif contrast == "exp":
             bell = np.exp(y * y * -0.5)
             g = y * bell
-            slope += own @ (bell - y * g)
+            slope += tile_weights @ (bell - y * g)
         elif contrast == "cube":
             squares = y * y
             g = squares * y
-            slope += 3 * (own @ squares)
+            slope += 3 * (tile_weights @ squares)
         else:
             g = np.minimum(y, 0)
-            value += own @ (g * g) / 2
+            value += tile_weights @ (g * g) / 2
         if weights is not None:
-            g *= own[:, None]
+            g *= tile_weights[:, None]
         cross += g.T @ tile
     return ContrastSums(value, slope, cross)
 
@@ -85,8 +87,8 @@ class WhitenedSignals:
     eps: float
 
     def means(self, w: Array, contrast: Contrast) -> ContrastSums:
-        found, n = self.sums(w @ self.correction, contrast), self.count
-        return ContrastSums(found.value / n, found.slope / n, found.cross @ self.correction / n)
+        sums, n = self.sums(w @ self.correction, contrast), self.count
+        return ContrastSums(sums.value / n, sums.slope / n, sums.cross @ self.correction / n)
 
 
 def whitened(
@@ -156,7 +158,7 @@ def _in_memory(z: Array, weights: Array | None, w: Array, contrast: Contrast) ->
     parts = list(tiles(z, height))
     shares = [None] * len(parts) if weights is None else tiles(weights, height)
     first, *others = spread(
-        lambda own: contrast_sums(own[0], own[1], w, contrast),
+        lambda pair: contrast_sums(pair[0], pair[1], w, contrast),
         list(zip(parts, shares, strict=True)),
     )
     return sum(others, first)

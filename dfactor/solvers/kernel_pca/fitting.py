@@ -56,14 +56,14 @@ def kernel_pca(data: Blocks, problem: KernelPCAProblem) -> tuple[KernelPCAResult
     kernel = _kernel(sample, problem)
     if n <= m:
         with one_blas_thread():
-            found = _exact(rows, kernel, problem.components)
+            fit = _exact(rows, kernel, problem.components)
     else:
         order = np.argsort(-sample.priority)
         rows, spare = rows[np.sort(order[:size])], rows[order[size:]]
         rows = rows if heavy is None or n <= size else join([rows, heavy.x])
         spare = spare if n >= max(_ROWS_TO_SKETCH, 2 * size) else None
-        found = _nystrom(survey.cleaned(data), n, rows, spare, kernel, problem)
-    return _finished(found, problem.components, survey.present), n
+        fit = _nystrom(survey.cleaned(data), n, rows, spare, kernel, problem)
+    return _finished(fit, problem.components, survey.present), n
 
 
 def _kernel(sample: Sample, problem: KernelPCAProblem) -> Kernel:
@@ -115,24 +115,26 @@ def _nystrom(
             return _exact(rows[:2], kernel, None)
         ran_out = len(chosen.root) < problem.landmarks
         method = Nystrom(data, n, kernel, chosen, problem.components)
-        found = method.solve(ran_out=ran_out, spare_rows=spare_rows)
-    return replace(found, embedding=_signed(found.embedding, rows[:_PROBE_ROWS]))
+        embedding = method.solve(ran_out=ran_out, spare_rows=spare_rows)
+    return replace(embedding, embedding=_signed(embedding.embedding, rows[:_PROBE_ROWS]))
 
 
-def _signed(own: Embedding, rows: Rows) -> Embedding:
+def _signed(embedding: Embedding, rows: Rows) -> Embedding:
     """So that the furthest of `rows` scores above zero, on each component."""
-    scores = (own.kernel.between(rows, own.landmarks) - own.centre) @ own.coefficients
-    return replace(own, coefficients=own.coefficients * signs(scores.T))
+    scores = (
+        embedding.kernel.between(rows, embedding.landmarks) - embedding.centre
+    ) @ embedding.coefficients
+    return replace(embedding, coefficients=embedding.coefficients * signs(scores.T))
 
 
-def _finished(found: KernelPCAResult, count: int | None, present: Array) -> KernelPCAResult:
+def _finished(fit: KernelPCAResult, count: int | None, present: Array) -> KernelPCAResult:
     """With `count` components, and NaN in the features that were left out."""
-    own, real = found.embedding, int(np.count_nonzero(found.values))
+    axes, real = fit.embedding, int(np.count_nonzero(fit.values))
     spare = (count or max(real, 1)) - real
-    coefficients = np.pad(own.coefficients[:, :real], [(0, 0), (0, spare)])
-    landmarks = np.where(present, own.landmarks, np.nan)
-    embedding = replace(own, landmarks=landmarks, coefficients=coefficients)
-    return replace(found, embedding=embedding, values=np.pad(found.values[:real], (0, spare)))
+    coefficients = np.pad(axes.coefficients[:, :real], [(0, 0), (0, spare)])
+    landmarks = np.where(present, axes.landmarks, np.nan)
+    embedding = replace(axes, landmarks=landmarks, coefficients=coefficients)
+    return replace(fit, embedding=embedding, values=np.pad(fit.values[:real], (0, spare)))
 
 
 def _draw(

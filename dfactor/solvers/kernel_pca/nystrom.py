@@ -43,15 +43,15 @@ class Nystrom:
 
     def solve(self, *, ran_out: bool, spare_rows: Rows | None) -> KernelPCAResult:
         """With `spare_rows`, a random sample apart from the landmarks, try a sketch first."""
-        found = None
+        solution = None
         # Landmarks that ran out are known to be too ill-conditioned for the quicker ways.
         if spare_rows is not None and not ran_out and not callable(self.kernel.kind):
             axes = _sketch_axes(self.chosen.features, self.count or len(self.landmarks))
-            found = None if axes is None else self._sketched(axes, spare_rows)
-        found = found or (None if ran_out else self._whole(careful=False))
-        found = found or self._whole(careful=True)
-        assert found is not None
-        return found
+            solution = None if axes is None else self._sketched(axes, spare_rows)
+        solution = solution or (None if ran_out else self._whole(careful=False))
+        solution = solution or self._whole(careful=True)
+        assert solution is not None
+        return solution
 
     @cached_property
     def landmarks(self) -> Array:

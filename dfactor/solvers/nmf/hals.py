@@ -67,11 +67,11 @@ class Query:
         if not np.isnan(cross[:, 0].sum()):
             return self._complete(self._rhs(cross, scale), exact), x, cross, filled
         gaps = locate_gaps(x)
-        holed, own = holed_rows(gaps)
+        holed, row_gaps = holed_rows(gaps)
         observed = fill_gaps(x, gaps, 0)
         cross[holed] = times(observed if len(holed) == len(cross) else observed[holed], self.ht)
         rhs = self._rhs(cross, scale)
-        w, lost = self._complete(rhs, exact), gap_grams(own, self.ht)
+        w, lost = self._complete(rhs, exact), gap_grams(row_gaps, self.ht)
         kept = grams.packed(self.gram) - lost * grams.packed(1 - self.damping * np.eye(w.shape[1]))
         rhs, start = rhs[holed].astype(np.float64), w[holed]
         if exact:
@@ -102,9 +102,9 @@ class Query:
         parts, height = [], tile_height(x)
         for number, tile in enumerate(tiles(x, height)):
             tile = tile if is_sparse(tile) else tile.astype(self.ht.dtype, copy=False)
-            own = None if scale is None else scale[number * height : (number + 1) * height]
-            w, tile, cross, filled = self.solve(tile, own)
-            total = (np.ones(len(w)) if own is None else own).astype(w.dtype) @ w
+            tile_scale = None if scale is None else scale[number * height : (number + 1) * height]
+            w, tile, cross, filled = self.solve(tile, tile_scale)
+            total = (np.ones(len(w)) if tile_scale is None else tile_scale).astype(w.dtype) @ w
             gram = (w.T @ w).astype(np.float64)
             products = transposed_times(tile, w).T
             parts.append(GramSums(products, gram, total.astype(np.float64), float(filled.sum())))
@@ -145,15 +145,15 @@ class Descent:
                 return False
             return not overshot
 
-        found, self.error = Factor.of(h, lengths := sums.lengths), error
-        self.totals = sums.total * divide(found.lengths, lengths)
-        if not found.lengths.all():
-            dead = found.lengths == 0
-            found.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
+        factor, self.error = Factor.of(h, lengths := sums.lengths), error
+        self.totals = sums.total * divide(factor.lengths, lengths)
+        if not factor.lengths.all():
+            dead = factor.lengths == 0
+            factor.h[dead] = self._trial.h[dead]  # A later W may yet find a use for it.
         momentum, self._streak = momentum_after(self._streak, lag=2), self._streak + 1
-        ahead = np.maximum(found.h + momentum * (found.h - self.best.h), 0)
-        self._trial = Factor(Factor.of(outer.nearest(ahead, sizes)).h, found.lengths)
-        self.best, self.loss = found, loss
+        ahead = np.maximum(factor.h + momentum * (factor.h - self.best.h), 0)
+        self._trial = Factor(Factor.of(outer.nearest(ahead, sizes)).h, factor.lengths)
+        self.best, self.loss = factor, loss
         if self.dtype == np.float32 and loss < _FLOAT32_LOSS * self.objective.energy:
             self.dtype, self.loss = np.dtype(np.float64), np.inf
             return False
@@ -165,8 +165,8 @@ def descend(
 ) -> Iterator[tuple[Descent, float]]:
     """Move all the starts with shared passes, yielding the best after each iteration."""
     while True:
-        found = evaluate([descent.ask() for descent in descents])
-        moved = [descent.tell(sums) for descent, sums in zip(descents, found, strict=True)]
+        evaluated = evaluate([descent.ask() for descent in descents])
+        moved = [descent.tell(sums) for descent, sums in zip(descents, evaluated, strict=True)]
         losses = [descent.loss for descent in descents]
         leader = int(np.argmin(losses))
         if moved[leader] and np.isfinite(losses).all():

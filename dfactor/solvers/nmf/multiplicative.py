@@ -47,9 +47,9 @@ def multiplicative(
             )
             for f, n in zip(factors, norms, strict=True)
         ]
-        state, found = data.update("multiplicative", _update_w, state, queries)
+        state, by_query = data.update("multiplicative", _update_w, state, queries)
         iterates = []
-        for number, sums in enumerate(found):
+        for number, sums in enumerate(by_query):
             gram, l1 = objective.problem_for_h(sums)
             h = factors[number].h
             h = _flushed(h * divide(sums.cross, gram @ h + l1[:, None]), data.dtype)
@@ -65,7 +65,7 @@ def _update_w(
     block: Block, state: Array | None, queries: list[_Query]
 ) -> tuple[Array, tuple[GramSums, ...]]:
     x, dtype = block.x, queries[0].ht.dtype
-    updated, found = np.empty((len(queries), x.shape[0], len(queries[0].gram)), dtype), []
+    updated, sums = np.empty((len(queries), x.shape[0], len(queries[0].gram)), dtype), []
     for number, query in enumerate(queries):
         cross = times(x, query.ht)
         if state is not None:
@@ -76,8 +76,8 @@ def _update_w(
         w *= divide(cross, w @ query.gram.astype(dtype) + query.l1)
         updated[number] = w = _flushed(w, dtype)
         gram = transposed_times(w, w)
-        found.append(GramSums(transposed_times(x, w).T, gram, w.sum(axis=0, dtype=np.float64)))
-    return updated, tuple(found)
+        sums.append(GramSums(transposed_times(x, w).T, gram, w.sum(axis=0, dtype=np.float64)))
+    return updated, tuple(sums)
 
 
 def _flushed(factor: Array, dtype: np.dtype) -> Array:

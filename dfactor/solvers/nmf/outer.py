@@ -46,9 +46,9 @@ def improved(gram: Array, cross: Array, h: Array, sizes: Sequence[int]) -> Array
                 contracted = contracted.reshape(k, -1, after.shape[1]) @ after[:, :, None]
             if earlier := vectors[:mode]:
                 contracted = flattened(earlier)[:, None, :] @ contracted.reshape(k, -1, size)
-            own = gram * np.prod([v @ v.T for v in earlier + later], axis=0)
+            mode_gram = gram * np.prod([v @ v.T for v in earlier + later], axis=0)
             rhs = contracted.reshape(k, size).T
-            vectors[mode] = nnls.sweep(own, rhs, vectors[mode].T, _SWEEPS).T
+            vectors[mode] = nnls.sweep(mode_gram, rhs, vectors[mode].T, _SWEEPS).T
     return flattened(vectors)
 
 

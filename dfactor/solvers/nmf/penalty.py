@@ -83,7 +83,7 @@ class Penalty:
     def in_units(self, energy: float, shape: Sequence[int], curvature: float = 1.0) -> "Penalty":
         """From one that is free of units, for data of this sum of squares and a loss of this
         curvature. An L1 penalty is in units of the length of a typical slice of its mode."""
-        l1 = (curvature * own * (energy / n) ** 0.5 for own, n in zip(self.l1, shape, strict=False))
+        l1 = (curvature * l1 * (energy / n) ** 0.5 for l1, n in zip(self.l1, shape, strict=False))
         return replace(self, l1=tuple(l1), l2=curvature * self.l2, overlap=curvature * self.overlap)
 
     def value(self, sizes: Sequence[Size]) -> float:

@@ -118,8 +118,8 @@ def _starts(sample: Sample, problem: NMFProblem, holed: bool, refine: bool) -> l
         starts.append(_normalised(_normalised(h.T * profile**_EVEN) + 0.1 * profile))
     if refine:
         one_pass = partial(_step, Block(0, x), holed=holed)
-        found = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
-        starts = [_normalised(own.model[0].ht + 0.02 * profile) for own in found]
+        fits = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
+        starts = [_normalised(fit.model[0].ht + 0.02 * profile) for fit in fits]
     return starts
 
 
@@ -133,11 +133,11 @@ def _descend(
     while True:
         momenta = momentum_after(np.maximum(streaks - 1, 0))
         trials = [
-            _normalised(pushed(*own, _LOWEST)) for own in zip(now, before, momenta, strict=True)
+            _normalised(pushed(*pair, _LOWEST)) for pair in zip(now, before, momenta, strict=True)
         ]
         queries = zip(trials, momenta.tolist(), rejected.tolist(), strict=True)
-        state, (total, found) = one_pass(state, [(ht.astype(dtype), *own) for ht, *own in queries])
-        for number, (loss, by_column, _, _) in enumerate(found):
+        state, (total, sums) = one_pass(state, [(ht.astype(dtype), *rest) for ht, *rest in queries])
+        for number, (loss, by_column, _, _) in enumerate(sums):
             rejected[number] = momenta[number] and not loss <= losses[number]
             streaks[number] = 0 if rejected[number] else streaks[number] + 1
             if not rejected[number]:
@@ -147,7 +147,7 @@ def _descend(
         if dtype == np.float32 and losses[leader] < _FLOAT32_LOSS * total:
             dtype, losses[:] = np.float64, np.inf
         elif not rejected[leader]:
-            yield (_Point(trials[leader], state, *found[leader][2:]), leader), float(losses[leader])
+            yield (_Point(trials[leader], state, *sums[leader][2:]), leader), float(losses[leader])
 
 
 def _step(
@@ -156,7 +156,7 @@ def _step(
     queries: list[tuple[Array, float, bool]],
     holed: bool = False,
 ) -> tuple[list[ScoreHistory], Any]:
-    x, gaps, updated, found = block.x, None, [], []
+    x, gaps, updated, sums = block.x, None, [], []
     if holed:
         x = fill_gaps(x, gaps := locate_gaps(x), 0)
     for number, (ht, momentum, rejected) in enumerate(queries):
@@ -178,8 +178,8 @@ def _step(
         updated.append((w, w * by_row, now))
         totals, total = w.sum(axis=0, dtype=np.float64), updated[-1][1].sum(dtype=np.float64)
         squares = np.einsum("ij,ij->j", w, w).astype(np.float64)
-        found.append((entropy + float(totals.sum() - total), by_column, totals, squares))
-    return updated, (float(total), tuple(found))
+        sums.append((entropy + float(totals.sum() - total), by_column, totals, squares))
+    return updated, (float(total), tuple(sums))
 
 
 def _first_scores(x: Any, ht: Array) -> Array:

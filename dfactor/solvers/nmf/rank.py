@@ -77,7 +77,7 @@ def scan(
 
     present = shared.survey.present
     order = np.random.default_rng(seed).permutation(np.flatnonzero(present))
-    folds = [np.sort(own) for own in np.array_split(order, min(_FOLDS, len(order)))]
+    folds = [np.sort(fold) for fold in np.array_split(order, min(_FOLDS, len(order)))]
     model = [descent.best.h for descent in leaders], folds, present, shared.unit
     held = data.with_step(partial(split, held=True))
     rows, energy, sums, products = held.reduce("held out", _held_out, *model, last=True)
@@ -107,30 +107,37 @@ def _held_out(
     x = clean(block, present, drop=True).x
     energy, sums, products = 0.0, np.zeros(len(factors)), np.zeros((len(factors),) * 2)
     for tile in tiles(x, _TILE_ROWS):
-        own, errors = _errors([tile[:, fold] / unit for fold in folds], factors, folds)
-        energy, sums, products = energy + own, sums + errors.sum(1), products + errors @ errors.T
+        squares, errors = _errors([tile[:, fold] / unit for fold in folds], factors, folds)
+        energy, sums, products = (
+            energy + squares,
+            sums + errors.sum(1),
+            products + errors @ errors.T,
+        )
     return x.shape[0], energy, sums, products
 
 
 def _errors(pieces: list[Rows], factors: list[Array], folds: list[Array]) -> tuple[float, Array]:
     """The energy of the rows, and the squared error of each under each H, (ranks, rows)."""
     gaps = [locate_gaps(piece) for piece in pieces]
-    pieces = [fill_gaps(piece, own, 0) for piece, own in zip(pieces, gaps, strict=True)]
-    holed = np.flatnonzero(sum(np.diff(own.indptr) for own in gaps))
+    pieces = [fill_gaps(piece, fold_gaps, 0) for piece, fold_gaps in zip(pieces, gaps, strict=True)]
+    holed = np.flatnonzero(sum(np.diff(gap.indptr) for gap in gaps))
     energy = sum(row_energy(piece)[0] for piece in pieces)
     errors = np.tile(energy, (len(factors), 1))
     for h, error in zip(factors, errors, strict=True):
         crosses = [times(x, h[:, fold].T) for x, fold in zip(pieces, folds, strict=True)]
         whole = [h[:, fold] @ h[:, fold].T for fold in folds]
-        lost = [gap_grams(own[holed], h[:, fold].T) for own, fold in zip(gaps, folds, strict=True)]
+        lost = [
+            gap_grams(fold_gaps[holed], h[:, fold].T)
+            for fold_gaps, fold in zip(gaps, folds, strict=True)
+        ]
         all_cross, all_gram, all_lost = sum(crosses), sum(whole), sum(lost)
-        for cross, gram, own in zip(crosses, whole, lost, strict=True):
+        for cross, gram, missing in zip(crosses, whole, lost, strict=True):
             w = nnls.approximate(all_gram - gram, rhs := all_cross - cross, _SWEEPS)
             if len(holed):
                 rest = grams.packed(all_gram * (1 + 1e-10 * np.eye(len(h))) - gram) - (
-                    all_lost - own
+                    all_lost - missing
                 ) * grams.packed(1 - _DAMPING * np.eye(len(h)))
                 w[holed] = grams.sweep_each(rest, rhs[holed], w[holed], _SWEEPS)
-                error[holed] -= np.vecdot(w[holed], grams.times_each(own, w[holed]))
+                error[holed] -= np.vecdot(w[holed], grams.times_each(missing, w[holed]))
             error -= np.einsum("ij,ij->i", w, 2 * cross - w @ gram)
     return float(np.sum(energy)), np.maximum(errors, 0)

@@ -71,13 +71,13 @@ class Restarts:
         """Go on with passes over all rows, and count them. A start leaves once it has converged."""
         if self.whole:
             return list(rough), 0
-        descents = [self.descent_from(own.best, own.dtype) for own in rough]
+        descents = [self.descent_from(descent.best, descent.dtype) for descent in rough]
         moving: dict[Descent, list[float]] = {descent: [] for descent in descents}
         passes = 0
         while moving and passes < self.stop.max_iter:
             passes += 1
-            found = self.evaluate([descent.ask() for descent in moving])
-            for (descent, losses), sums in zip(moving.items(), found, strict=True):
+            evaluated = self.evaluate([descent.ask() for descent in moving])
+            for (descent, losses), sums in zip(moving.items(), evaluated, strict=True):
                 if descent.tell(sums):
                     losses.append(descent.loss)
             self.data.report(min(descent.loss for descent in descents) * self.unit**2)
@@ -116,8 +116,10 @@ def _median(group: Array) -> Array:
     """Without the outliers: those far from the member that has the nearest neighbours."""
     distances = 1 - group @ group.T
     nearest = np.sort(distances, axis=1)[:, 1 : 2 + int(_NEIGHBOURS * len(group))]
-    own = distances[nearest.mean(axis=1).argmin()]
-    return np.asarray(np.median(group[own <= max(np.quantile(own, _NEIGHBOURS), _ALIKE)], axis=0))
+    nearness = distances[nearest.mean(axis=1).argmin()]
+    return np.asarray(
+        np.median(group[nearness <= max(np.quantile(nearness, _NEIGHBOURS), _ALIKE)], axis=0)
+    )
 
 
 def silhouettes(members: Array) -> Array:
@@ -127,7 +129,7 @@ def silhouettes(members: Array) -> Array:
     """
     count, k, _ = members.shape
     likeness = members @ members.sum(axis=0).T
-    own = np.einsum("rii->ri", likeness) - np.einsum("rij,rij->ri", members, members)
-    within = np.maximum(1 - own / (count - 1), 0)
+    to_own = np.einsum("rii->ri", likeness) - np.einsum("rij,rij->ri", members, members)
+    within = np.maximum(1 - to_own / (count - 1), 0)
     between = np.maximum(1 - (likeness * (1 - np.eye(k))).max(axis=2) / count, 0)
     return np.asarray(divide(between - within, np.maximum(between, within)).mean(axis=0))

@@ -132,11 +132,11 @@ class _FullData:
     def evaluate(self, queries: list[Query]) -> list[GramSums]:
         while self._searching:
             size = min(_MISFIT_ROWS, self._sample.size)
-            found, misfits = self._data.reduce(
+            sums, misfits = self._data.reduce(
                 "misfits", _sums_and_misfits, queries, size, self._seed
             )
             if not self._reseed(misfits):
-                return list(found)
+                return list(sums)
             queries = [descent.ask() for descent in self._descents]
         return list(self._data.reduce("hals", block_sums, queries))
 
@@ -153,13 +153,14 @@ class _FullData:
         if swapped is None:
             return False
         stop = Stop(1e-4, SAMPLE_ITERATIONS, patience=3)
-        found = both.search(swapped, stop).model
+        reseeded = both.search(swapped, stop).model
         if (
             both.holed
-            and found.loss > (1 - 10 * stop.tol) * iterate(both.steps(first.best), stop).losses[-1]
+            and reseeded.loss
+            > (1 - 10 * stop.tol) * iterate(both.steps(first.best), stop).losses[-1]
         ):
             return False
-        self._descents.append(Descent(found.best, first.objective, found.dtype))
+        self._descents.append(Descent(reseeded.best, first.objective, reseeded.dtype))
         return True
 
 
@@ -188,13 +189,13 @@ def _long_factor(data: Blocks, factor: Factor, objective: SquaredObjective) -> t
 def _long_rows(data: Blocks, factor: Factor, objective: SquaredObjective) -> Array:
     """One pass: the best W for this H, with NaN in the rows that were left out."""
     query = Query.of(factor, objective, data.dtype, 0)
-    found = data.collect("long factor", _exact_rows, query, last=True)
+    rows = data.collect("long factor", _exact_rows, query, last=True)
     w = np.full((data.shape[0], len(factor.h)), np.nan)
-    w[found[:, 0].astype(np.intp)] = found[:, 1:]
+    w[rows[:, 0].astype(np.intp)] = rows[:, 1:]
     return w
 
 
 def _exact_rows(block: Block, query: Query) -> Array:
-    height, found = tile_height(block.x), [np.zeros((0, len(query.gram)))]
-    found += [query.solve(tile, exact=True)[0] for tile in tiles(block.x, height)]
-    return np.column_stack([block.index, np.concatenate(found)])
+    height, rows = tile_height(block.x), [np.zeros((0, len(query.gram)))]
+    rows += [query.solve(tile, exact=True)[0] for tile in tiles(block.x, height)]
+    return np.column_stack([block.index, np.concatenate(rows)])

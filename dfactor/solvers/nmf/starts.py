@@ -70,12 +70,12 @@ def _balanced(
         h = divide(h, roots)
     vectors = outer.margins(h, sizes)
     if first is None:
-        return tuple(own.T * centre * np.sqrt(own.shape[1]) for own in vectors)
+        return tuple(vector.T * centre * np.sqrt(vector.shape[1]) for vector in vectors)
     scales = centre * np.geomspace(1e-4, 1e4, 400)[:, None] * np.sqrt(max(sizes))
     shrink = np.linalg.norm(h, axis=1) / scales ** len(sizes)
     distance = (first[0] * shrink) ** 2 - 2 * centre * first[1] * shrink
-    distance += sum(scales**2 - 2 * centre * scales * own.sum(axis=1) for own in vectors)
-    return tuple(own.T * scales[distance.argmin(axis=0), 0] for own in vectors)
+    distance += sum(scales**2 - 2 * centre * scales * vector.sum(axis=1) for vector in vectors)
+    return tuple(vector.T * scales[distance.argmin(axis=0), 0] for vector in vectors)
 
 
 def _roots(layout: weighted.CellLayout) -> Array | None:

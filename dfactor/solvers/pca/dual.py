@@ -51,27 +51,27 @@ def dual(data: Blocks, problem: PCAProblem, *, by_gram: bool) -> Components:
     asked, problem = problem, start_problem(problem, survey.share) if survey.scattered else problem
     if by_gram:
         eps = float(np.finfo(data.dtype).eps)
-        found = by_matrix(scatter, moments.about(scatter.centre), problem, eps)
+        eigen = by_matrix(scatter, moments.about(scatter.centre), problem, eps)
     else:
-        found = by_krylov(scatter, problem)
-    found = scatter.finish(found, problem, problem.count or min(count, survey.rows))
+        eigen = by_krylov(scatter, problem)
+    eigen = scatter.finish(eigen, problem, problem.count or min(count, survey.rows))
 
     if survey.scattered:
         totals = Totals(count, survey.rows, int(live), cells, total, logs)
-        return gappy_dual(data, asked, survey, totals, found)
-    thin = divide(found.vectors.T, np.sqrt(found.values))
-    smallest = found.values[found.values > 0].min(initial=np.inf)
+        return gappy_dual(data, asked, survey, totals, eigen)
+    thin = divide(eigen.vectors.T, np.sqrt(eigen.values))
+    smallest = eigen.values[eigen.values > 0].min(initial=np.inf)
     thin = thin.astype(data.dtype if smallest > 1e-5 * total else np.float64)
     columns = data.collect("axes", _axes, problem, thin, last=True)
     axes = orthonormal_in_order(np.nan_to_num(columns[:, 3:].T))
     # Only the axes tell which features' rounding a component could be.
     noise = np.einsum("kj,kj,j->k", axes, axes, np.nan_to_num(columns[:, 2]))
-    values = np.where(found.values > np.finfo(data.dtype).eps ** 2 * noise, found.values, 0)
-    if (values != found.values).any():
+    values = np.where(eigen.values > np.finfo(data.dtype).eps ** 2 * noise, eigen.values, 0)
+    if (values != eigen.values).any():
         order = np.argsort(values == 0, kind="stable")
         values, axes = values[order], (axes * (values > 0)[:, None])[order]
     axes[:, np.isnan(columns[:, 0])] = np.nan
-    return Components(count, columns[:, 0], columns[:, 1], axes, values, total, found.converged)
+    return Components(count, columns[:, 0], columns[:, 1], axes, values, total, eigen.converged)
 
 
 def _first_pass(block: Block, problem: PCAProblem, full: bool) -> tuple[Moments, Survey, Array]:

@@ -61,8 +61,8 @@ class Scatter:
     @property
     def rounding(self) -> float:
         """Of a product in float64, or of the data's values if its columns are the features."""
-        own = 0 if self.data.transposed else np.finfo(self.data.dtype).eps
-        return max(float(own), 30 * _EPS)
+        eps = 0 if self.data.transposed else np.finfo(self.data.dtype).eps
+        return max(float(eps), 30 * _EPS)
 
     def restrict(self, vectors: Array) -> Array:
         """Rows over the live columns, with nothing along `removed`."""
@@ -82,24 +82,24 @@ class Scatter:
             gram = gram - np.outer(sums, sums / self.samples)
         return self.restrict(image[:, self.live]), gram * unit**2
 
-    def with_faint_loadings(self, found: Eigen, apply: Callable[[Array], Array]) -> Eigen:
+    def with_faint_loadings(self, eigen: Eigen, apply: Callable[[Array], Array]) -> Eigen:
         """Taken again from v = v Z'Z / value, whose error is in proportion to each column."""
-        if self.faint is None or not self.faint.any() or not len(found.values):
-            return found
-        again = divide(apply(found.vectors), found.values[:, None])
-        return replace(found, vectors=np.where(self.faint, again, found.vectors))
+        if self.faint is None or not self.faint.any() or not len(eigen.values):
+            return eigen
+        again = divide(apply(eigen.vectors), eigen.values[:, None])
+        return replace(eigen, vectors=np.where(self.faint, again, eigen.vectors))
 
-    def finish(self, found: Eigen, problem: PCAProblem, size: int) -> Eigen:
+    def finish(self, eigen: Eigen, problem: PCAProblem, size: int) -> Eigen:
         """The wanted pairs over all columns, with zeros for what rounding alone could explain."""
-        found = replace(found, vectors=self.restrict(found.vectors)).first(self.rank)
-        noise = self.rounding**2 * (found.vectors**2 @ self.energy[self.live])
-        real = found.values > np.maximum(noise, (30 * _EPS) ** 2 * self.total)
+        eigen = replace(eigen, vectors=self.restrict(eigen.vectors)).first(self.rank)
+        noise = self.rounding**2 * (eigen.vectors**2 @ self.energy[self.live])
+        real = eigen.values > np.maximum(noise, (30 * _EPS) ** 2 * self.total)
         count = min(int(real.sum()), size)
         values, vectors = np.zeros(size), np.zeros((size, len(self.factor)))
-        values[:count] = found.values[real][:count]
-        vectors[:count, self.live] = found.vectors[real][:count]
+        values[:count] = eigen.values[real][:count]
+        vectors[:count, self.live] = eigen.vectors[real][:count]
         kept = problem.keep(values, self.total, self.samples)
-        return Eigen(values[:kept], vectors[:kept], found.converged)
+        return Eigen(values[:kept], vectors[:kept], eigen.converged)
 
 
 def sandwich(block: Block, thin: Array, offset: Array) -> tuple[Array, Array, Array]:
@@ -123,22 +123,22 @@ def by_matrix(scatter: Scatter, products: Array, problem: PCAProblem, eps: float
     matrix = matrix * factor * factor[:, None] if (factor != 1).any() else matrix
     diagonal = matrix.diagonal()
     matrix = scatter.restrict(scatter.restrict(matrix).T)
-    found = Eigen(*leading_eigen(matrix, problem.count)).first(scatter.rank)
-    if not len(found.values):
-        return found
-    floor = 4 * (eps or _EPS) * (found.vectors**2 @ diagonal) + 10 * _EPS * found.values[0]
+    eigen = Eigen(*leading_eigen(matrix, problem.count)).first(scatter.rank)
+    if not len(eigen.values):
+        return eigen
+    floor = 4 * (eps or _EPS) * (eigen.vectors**2 @ diagonal) + 10 * _EPS * eigen.values[0]
     if eps is None:
-        if not (problem.tol * found.values > floor).all():  # Features may differ in their units.
-            found = Eigen(*graded_eigen(matrix)).first(len(found.values))
-            floor = 4 * len(matrix) * _EPS * (found.vectors**2 @ diagonal)
-        found = replace(found, values=np.where(found.values > floor, found.values, 0))
-        return scatter.with_faint_loadings(found, lambda vectors: vectors @ matrix)
-    wanted = len(found.values)
+        if not (problem.tol * eigen.values > floor).all():  # Features may differ in their units.
+            eigen = Eigen(*graded_eigen(matrix)).first(len(eigen.values))
+            floor = 4 * len(matrix) * _EPS * (eigen.vectors**2 @ diagonal)
+        eigen = replace(eigen, values=np.where(eigen.values > floor, eigen.values, 0))
+        return scatter.with_faint_loadings(eigen, lambda vectors: vectors @ matrix)
+    wanted = len(eigen.values)
     if isinstance(problem.components, float):
-        wanted = problem.keep(found.values, scatter.total, scatter.samples)
-    if not (problem.tol * found.values > floor)[:wanted].all():
-        found = _polish(scatter, top_eigen(matrix)[1], wanted, problem.tol)
-    return scatter.with_faint_loadings(found, lambda vectors: vectors @ matrix)
+        wanted = problem.keep(eigen.values, scatter.total, scatter.samples)
+    if not (problem.tol * eigen.values > floor)[:wanted].all():
+        eigen = _polish(scatter, top_eigen(matrix)[1], wanted, problem.tol)
+    return scatter.with_faint_loadings(eigen, lambda vectors: vectors @ matrix)
 
 
 def by_krylov(scatter: Scatter, problem: PCAProblem, start: Array | None = None) -> Eigen:
@@ -148,13 +148,13 @@ def by_krylov(scatter: Scatter, problem: PCAProblem, start: Array | None = None)
     rng = np.random.default_rng([problem.seed, 1])
     vectors = np.empty((0, len(scatter.live))) if start is None else start
     while count:
-        found = _converge(scatter, vectors, count, problem.tol, rng)
-        enough = found.values[:count].sum() > float(problem.components or 0) * scatter.total
+        eigen = _converge(scatter, vectors, count, problem.tol, rng)
+        enough = eigen.values[:count].sum() > float(problem.components or 0) * scatter.total
         if not by_share or enough or count == scatter.rank:
             return scatter.with_faint_loadings(
-                found.first(count), lambda vectors: scatter.apply(vectors, np.float64)[0]
+                eigen.first(count), lambda vectors: scatter.apply(vectors, np.float64)[0]
             )
-        count, vectors = min(2 * count, scatter.rank), found.vectors
+        count, vectors = min(2 * count, scatter.rank), eigen.vectors
     return Eigen(np.empty(0), vectors[:0])
 
 
@@ -197,9 +197,9 @@ def _polish(scatter: Scatter, vectors: Array, count: int, tol: float) -> Eigen:
     for _ in range(_POLISH_PASSES):
         image, gram = scatter.apply(vectors, np.float64)
         values, rotation = graded_eigen(gram)
-        found = Eigen(values, rotation @ vectors)
+        eigen = Eigen(values, rotation @ vectors)
         settled = np.abs(values[:count] - previous) <= tol / 10 * values[:count]
         if len(vectors) == vectors.shape[1] or (settled | (values[:count] < noise)).all():
-            return found
+            return eigen
         previous, vectors = values[:count], np.linalg.qr((rotation @ image).T)[0].T
-    return replace(found, converged=False)
+    return replace(eigen, converged=False)

@@ -123,10 +123,10 @@ def _expectations(block: Block, columns: _Columns, model: _Loadings) -> Any:
         x, centre = _centred(tile, gaps, columns.centre)
         holed, gaps = holed_rows(gaps)
         cross = times(x, scaled) - centre @ scaled
-        found, part = em.posterior(gram, cross, holed, gap_grams(gaps, loadings), model.noise)
-        cross = transposed_times(x, found.means) - np.outer(centre, found.means.sum(axis=0))
-        lost = sums_by_column(in_columns(gaps, columns.holed), found.holed_moments)
-        total = merge(total, (found.moments, cross * columns.factor[:, None], lost, part))
+        scores, part = em.posterior(gram, cross, holed, gap_grams(gaps, loadings), model.noise)
+        cross = transposed_times(x, scores.means) - np.outer(centre, scores.means.sum(axis=0))
+        lost = sums_by_column(in_columns(gaps, columns.holed), scores.holed_moments)
+        total = merge(total, (scores.moments, cross * columns.factor[:, None], lost, part))
     return total
 
 

@@ -71,8 +71,8 @@ def _step(
     scores = _whitened(model.scores, problem.center)
     gram, cross, lost, residual = data.reduce("em", _sums, problem, present, scores)
     noise = totals.noise(residual)
-    found, parts = em.posterior(gram, cross[present], scores.holed, lost, noise)
-    following = _Scores(found, em.variances_of(gram, noise), noise)
+    loadings, parts = em.posterior(gram, cross[present], scores.holed, lost, noise)
+    following = _Scores(loadings, em.variances_of(gram, noise), noise)
     return following, em.loss(parts, noise, len(gram) - 1, totals), following
 
 
@@ -102,9 +102,11 @@ def _loadings(
     height, lost = max(_TILE_CELLS // table.shape[1], 1), np.zeros(table.shape)
     for start in range(0, len(cross), height):
         rows = slice(start, start + height)
-        holed, own = holed_rows(row_range(gaps, start, start + height))
-        solved[rows] = em.regression(moments, cross[rows], holed, sums_by_row(own, table), center)
-        lost += sums_by_column(own, grams.pairs(solved[rows][holed]))
+        holed, row_gaps = holed_rows(row_range(gaps, start, start + height))
+        solved[rows] = em.regression(
+            moments, cross[rows], holed, sums_by_row(row_gaps, table), center
+        )
+        lost += sums_by_column(row_gaps, grams.pairs(solved[rows][holed]))
     return solved, cross, lost
 
 

@@ -75,8 +75,8 @@ def randomized(data: Blocks, problem: PCAProblem) -> Components:
         products -= moments.count * np.outer(scatter.centre, scatter.centre @ noise)
         image = (products.T * scatter.factor)[:, scatter.live]
         start = image + start * (1e-6 * np.abs(image).mean() or 1)
-    found = by_krylov(scatter, problem, start[: len(scatter.live)])
-    return _components(scatter, found, problem, moments, survey.present)
+    eigen = by_krylov(scatter, problem, start[: len(scatter.live)])
+    return _components(scatter, eigen, problem, moments, survey.present)
 
 
 def _moments(block: Block, exact: bool) -> tuple[Moments, Survey]:
@@ -98,8 +98,8 @@ def _from_matrix(
 ) -> Components:
     scatter = _scatter(data, problem, moments, present)
     products = moments.scatter if problem.center else moments.about(scatter.centre)
-    found = by_matrix(scatter, products, problem, eps)
-    return _components(scatter, found, problem, moments, present)
+    eigen = by_matrix(scatter, products, problem, eps)
+    return _components(scatter, eigen, problem, moments, present)
 
 
 def _scatter(data: Blocks, problem: PCAProblem, moments: Moments, present: Array) -> Scatter:
@@ -126,20 +126,20 @@ def _scatter(data: Blocks, problem: PCAProblem, moments: Moments, present: Array
 
 
 def _components(
-    scatter: Scatter, found: Eigen, problem: PCAProblem, moments: Moments, present: Array
+    scatter: Scatter, eigen: Eigen, problem: PCAProblem, moments: Moments, present: Array
 ) -> Components:
     n = scatter.samples
-    found = scatter.finish(found, problem, problem.count or min(n, int(present.sum())))
+    eigen = scatter.finish(eigen, problem, problem.count or min(n, int(present.sum())))
     blank = np.where(present, 0, np.nan)
     return Components(
         n,
         scatter.centre + blank,
         problem.scale(real_squares(moments.diagonal, moments.mean, n, scatter.data.dtype), n)
         + blank,
-        found.vectors * signs(found.vectors)[:, None] + blank,
-        found.values,
+        eigen.vectors * signs(eigen.vectors)[:, None] + blank,
+        eigen.values,
         scatter.total,
-        found.converged,
+        eigen.converged,
     )
 
 

@@ -43,10 +43,12 @@ def solve(
     else:
         steps = extrapolated(partial(_hals, scaled), start.normalized(), _ahead)
     outcome = iterate(steps, replace(stop, noise=1e-12))
-    found = outcome.model.normalized()
-    alive = found.w.max(axis=0) > 0
-    found = RegressionFactors(divide(found.w * unit, norms[:, None]), found.d * alive[:, None])
-    return Outcome(found, [loss * unit**2 for loss in outcome.losses], outcome.converged)
+    factors = outcome.model.normalized()
+    alive = factors.w.max(axis=0) > 0
+    factors = RegressionFactors(
+        divide(factors.w * unit, norms[:, None]), factors.d * alive[:, None]
+    )
+    return Outcome(factors, [loss * unit**2 for loss in outcome.losses], outcome.converged)
 
 
 def update_weights(
@@ -62,13 +64,13 @@ def update_weights(
             w[k] = 0
             continue
         w[k], start = 0, w[k].copy()
-        own, rhs = gram, (target[k] - m[k] @ w @ gram) / m[k, k]
+        target_gram, rhs = gram, (target[k] - m[k] @ w @ gram) / m[k, k]
         if lost is not None:
             grams, columns = lost
-            own = gram - np.tensordot(columns[k] ** 2 / m[k, k], grams, 1)
+            target_gram = gram - np.tensordot(columns[k] ** 2 / m[k, k], grams, 1)
             others = (columns * (columns[k] / m[k, k])).T @ w
             rhs += others.ravel() @ grams.reshape(-1, len(gram))
-        w[k] = descend(own[None], rhs[None], start[None])[0]
+        w[k] = descend(target_gram[None], rhs[None], start[None])[0]
     return w.T
 
 
@@ -83,11 +85,11 @@ def _hals(
     loss = sums.energy
     if sums.lost is not None:
         grams = w.T @ sums.lost @ w
-        d[gappy] = own = descend(gram - grams, rhs[gappy], trial.d.T[gappy])
-        loss -= np.einsum("jk,jkl,jl->", own, grams, own)
+        d[gappy] = solved = descend(gram - grams, rhs[gappy], trial.d.T[gappy])
+        loss -= np.einsum("jk,jkl,jl->", solved, grams, solved)
     loss += np.vdot(gram, d.T @ d) - 2 * np.vdot(rhs, d)
-    found = RegressionFactors(w, d.T).normalized()
-    return found, max(float(loss), 0.0), _revived(sums, found)
+    improved = RegressionFactors(w, d.T).normalized()
+    return improved, max(float(loss), 0.0), _revived(sums, improved)
 
 
 def _revived(sums: RegressionSums, factors: RegressionFactors) -> RegressionFactors:
@@ -112,9 +114,9 @@ def _multiplicative(
     parts = sums.by_sign()
     while True:
         w, d = factors.w, factors.d
-        w = w * ratio(sums.cross @ d.T, *(own.fitted_cross(factors) @ d.T for own in parts))
+        w = w * ratio(sums.cross @ d.T, *(part.fitted_cross(factors) @ d.T for part in parts))
         d = d * ratio(
-            w.T @ sums.cross, *(w.T @ own.fitted_cross(RegressionFactors(w, d)) for own in parts)
+            w.T @ sums.cross, *(w.T @ part.fitted_cross(RegressionFactors(w, d)) for part in parts)
         )
         factors = RegressionFactors(w, d)
         yield factors, sums.squared_error(factors)

@@ -75,10 +75,10 @@ def fit(
     stop = Stop(problem.tol, problem.max_iter, patience=3)
     if problem.on_sums and sums.exact:
         first = start or problem.components
-        found = direct.solve(
+        outcome = direct.solve(
             sums.centred, first, problem.alpha, stop, seed=problem.seed, plain=plain
         )
-        return replace(found, model=sums.with_offset(found.model))
+        return replace(outcome, model=sums.with_offset(outcome.model))
 
     ridge = RIDGE if problem.joint else problem.alpha
     centred = sums.centred
@@ -131,7 +131,7 @@ class Search:
 
     def table(self) -> Array:
         """A row for each candidate: rank, alpha, beta, and its mean loss on a held-out value."""
-        rows = [(p.components, p.alpha, p.beta, own.mean()) for p, own in self._tried.items()]
+        rows = [(p.components, p.alpha, p.beta, errors.mean()) for p, errors in self._tried.items()]
         return np.array(sorted(rows))
 
     def _rank(self, problem: RegressionProblem, most: int) -> RegressionProblem:
@@ -176,8 +176,8 @@ def explained(reading: Reading, family: Family, factors: RegressionFactors, leas
     offset = np.zeros(len(known)) if factors.offset is None else np.nan_to_num(factors.offset)
     factors = RegressionFactors(np.nan_to_num(factors.w), np.nan_to_num(factors.d), None, offset)
     # Near each target's mean, so that its variance loses no digits.
-    found = reading.pair.reduce("score", _squares, family, factors, least, sums.means()[2])
-    total, squares, errors = found.joined()
+    totals = reading.pair.reduce("score", _squares, family, factors, least, sums.means()[2])
+    total, squares, errors = totals.joined()
     spread = squares - divide(total**2, sums.counts)
     varies = spread > 1e-12 * squares
     shares = np.where(varies, 1 - divide(errors, spread), errors == 0)[known & (sums.counts > 0)]

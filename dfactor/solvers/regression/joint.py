@@ -94,8 +94,10 @@ def _by_target(
     while True:
         c = joint.improve(joint.gram_for_c(factors.d), yd + joint.beta * x @ factors.w, c)
         xc, cc = x.T @ c, c.T @ c
-        own = joint.gram_for_d(gram, factors.w, xc, cc)
-        d, offset, yd, energy = pair.reduce("components", _improve_d, joint, own, c, factors)
+        target_gram = joint.gram_for_d(gram, factors.w, xc, cc)
+        d, offset, yd, energy = pair.reduce(
+            "components", _improve_d, joint, target_gram, c, factors
+        )
         factors = RegressionFactors(factors.w, d.joined(), None, offset and offset.joined())
         factors, scale, loss = _finish(joint, gram, factors, xc, cc)
         yield factors, max(loss + energy - 2 * float(np.vdot(yd, c)), 0.0)

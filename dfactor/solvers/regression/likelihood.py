@@ -113,7 +113,7 @@ class TargetLikelihood:
             return self._steps(replace(start, offset=offset), plain)
         lift = self.levels - start.offset
         steps = replace(self, lift=lift)._steps(replace(start, offset=self.levels), plain)
-        return ((replace(own, offset=own.offset - lift), loss) for own, loss in steps)
+        return ((replace(factors, offset=factors.offset - lift), loss) for factors, loss in steps)
 
     def _steps(
         self, start: RegressionFactors, plain: bool
@@ -159,11 +159,11 @@ def _terms(
     tile: Patch, family: Family, factors: RegressionFactors, floor: Array
 ) -> tuple[Array, ...]:
     """X W, then each cell's loss, up and down: zeros at the gaps."""
-    own = tile.targets
+    targets = tile.targets
     scores = tile.x @ factors.w
-    zeros = None if factors.zeros is None else factors.zeros[own]
-    mu = scores @ factors.d[:, own]
-    mu += floor[own] if factors.offset is None else (floor + factors.offset)[own]
+    zeros = None if factors.zeros is None else factors.zeros[targets]
+    mu = scores @ factors.d[:, targets]
+    mu += floor[targets] if factors.offset is None else (floor + factors.offset)[targets]
     terms = family.terms(tile.y, mu, zeros)
     if (gaps := np.isnan(tile.y)).any():
         for term in terms:

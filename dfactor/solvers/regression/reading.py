@@ -59,10 +59,10 @@ class Reading:
         if not all(fold.exact for fold in folds):
             views = _views(self.pair.view, self.edges)
             gaps = [fold.gappy for fold in folds]
-            found = blocks.reduce("gaps", _lost, views, gaps, folds[0].origin is not None)
+            corrections = blocks.reduce("gaps", _lost, views, gaps, folds[0].origin is not None)
             folds = [
                 fold if fold.exact else replace(fold, lost=np.ascontiguousarray(lost.joined().T))
-                for fold, lost in zip(folds, found, strict=True)
+                for fold, lost in zip(folds, corrections, strict=True)
             ]
         return replace(self, folds=[*earlier, *folds], exact=True)
 
@@ -79,7 +79,10 @@ class _Range:
         if not x.shape[0]:
             return cls(np.full(x.shape[1], np.inf), np.full(x.shape[1], -np.inf))
         return cls(
-            *(dense(own).ravel().astype(np.float64) for own in (x.min(axis=0), x.max(axis=0)))
+            *(
+                dense(extreme).ravel().astype(np.float64)
+                for extreme in (x.min(axis=0), x.max(axis=0))
+            )
         )
 
     def __add__(self, other: "_Range") -> "_Range":
@@ -125,22 +128,22 @@ def _read(
     )
     if view.x is None:
         model = view, edges, loss, origin
-        survey, negatives, dropped, found = pair.blocks.reduce("sums", _by_time, *model)
+        survey, negatives, dropped, by_view = pair.blocks.reduce("sums", _by_time, *model)
         view = replace(view, dropped=np.sort(np.concatenate(dropped)), x_has_nan=_has_nan(survey))
     else:
-        view, survey, negatives, found = _read_by_target(pair, view.x, edges, loss, origin)
+        view, survey, negatives, by_view = _read_by_target(pair, view.x, edges, loss, origin)
     survey.require_complete(pair.blocks.run.method)
     if negatives:
         negatives.require_noise(signed=origin is not None)
     sums = []
-    for gram, rows, _, cross, counts, energy in found:
+    for gram, rows, _, cross, counts, energy in by_view:
         sums.append(
             RegressionSums(gram, cross.joined(), energy, rows, counts.joined(), origin=origin)
         )
     if not any(fold.rows for fold in sums):
         raise ValueError("Every value of y is NaN, at the samples where X has values")
     reading = Reading(replace(pair, view=view), edges, sums, survey.present, negatives)
-    return reading, merge(*(own[2] for own in found))
+    return reading, merge(*(view_sums[2] for view_sums in by_view))
 
 
 def _read_by_target(
@@ -148,12 +151,17 @@ def _read_by_target(
 ) -> tuple[View, Survey, Negatives | None, list[Any]]:
     survey, empty = _screen_inputs(Block(0, x))
     view = replace(pair.view, x=split_gaps(x)[0], dropped=np.flatnonzero(empty))
-    gaps, negatives, found = pair.blocks.reduce(
+    gaps, negatives, by_view = pair.blocks.reduce(
         "sums", _by_target, _views(view, edges), loss, origin
     )
     view = replace(view, dropped=np.flatnonzero(empty | (gaps == pair.targets)))
-    grams = [_of_inputs(own.inputs(own.used(view.x)), origin) for own in _views(view, edges)]
-    return view, survey, negatives, [(*gram, *own) for gram, own in zip(grams, found, strict=True)]
+    grams = [_of_inputs(patch.inputs(patch.used(view.x)), origin) for patch in _views(view, edges)]
+    return (
+        view,
+        survey,
+        negatives,
+        [(*gram, *sums) for gram, sums in zip(grams, by_view, strict=True)],
+    )
 
 
 def _by_time(
@@ -164,27 +172,27 @@ def _by_time(
     if gaps is not None:
         empty |= gaps.sum(axis=1) == block.x.shape[1]
     view = replace(view, dropped=block.index[empty], x_has_nan=_has_nan(survey))
-    found = []
-    for own in _views(view, edges):
-        patch = own.patch(block)
-        total = float(own.used(energy, block.start).sum())
-        found.append(
+    by_view = []
+    for part in _views(view, edges):
+        patch = part.patch(block)
+        total = float(part.used(energy, block.start).sum())
+        by_view.append(
             (*_of_inputs(patch.x, origin), *_cross(patch, origin, gaps is not None, total))
         )
-    return survey, negatives, [view.dropped], tuple(found)
+    return survey, negatives, [view.dropped], tuple(by_view)
 
 
 def _by_target(
     block: Block, views: list[View], loss: Divergence, origin: Origin | None
 ) -> tuple[Any, ...]:
     energy, gaps, negatives = screen_targets(block, loss)
-    found = []
+    by_view = []
     for view in views:
         patch = view.patch(block)
         if patch.y.shape[0] < block.x.shape[1]:
             energy = screen(Block(0, patch.y)).energy
-        found.append(_cross(patch, origin, gaps is not None, float(energy.sum())))
-    return 0 if gaps is None else gaps.sum(axis=0), negatives, tuple(found)
+        by_view.append(_cross(patch, origin, gaps is not None, float(energy.sum())))
+    return 0 if gaps is None else gaps.sum(axis=0), negatives, tuple(by_view)
 
 
 def _screen_inputs(block: Block) -> tuple[Survey, Array]:
@@ -239,18 +247,18 @@ def _cross(
 
 
 def _lost(block: Block, views: list[View], gappy: list[Array], ones: bool) -> tuple[PerTarget, ...]:
-    found = []
+    corrections = []
     for view, targets in zip(views, gappy, strict=True):
         patch = view.patch(block)
-        own = targets[(targets >= patch.first) & (targets < patch.targets.stop)] - patch.first
-        chosen = patch.y[:, own]
+        columns = targets[(targets >= patch.first) & (targets < patch.targets.stop)] - patch.first
+        chosen = patch.y[:, columns]
         gaps = (chosen != chosen).T
         gaps = gaps.tocsr() if is_sparse(gaps) else np.ascontiguousarray(gaps)
-        lost = np.zeros((len(own), *(patch.x.shape[1] + ones,) * 2))
+        lost = np.zeros((len(columns), *(patch.x.shape[1] + ones,) * 2))
         for j in np.flatnonzero(gaps.sum(axis=1)):
             lost[j] = _gram(patch.x[gaps[j : j + 1].nonzero()[1]], ones)
-        found.append(patch.per_target(lost.T))
-    return tuple(found)
+        corrections.append(patch.per_target(lost.T))
+    return tuple(corrections)
 
 
 def _views(view: View, edges: Sequence[int]) -> list[View]:

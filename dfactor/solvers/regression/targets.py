@@ -34,7 +34,9 @@ class Negatives:
     """Those that have any."""
 
     def __add__(self, other: "Negatives") -> "Negatives":
-        lower = min(self, other, key=lambda own: (own.lowest, own.row, own.column))
+        lower = min(
+            self, other, key=lambda negative: (negative.lowest, negative.row, negative.column)
+        )
         count, whole = self.count + other.count, self.whole and other.whole
         targets = np.union1d(self.targets, other.targets)
         levels = np.union1d(self.levels, other.levels)[: _CODES + 1]

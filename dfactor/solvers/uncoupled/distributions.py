@@ -81,10 +81,10 @@ class Distributions:
 
         Bins are even in arcsin(sqrt(F)). So they narrow in the tails as a Beta posterior does.
         """
-        own = np.arange(len(self.v)) - self.indptr[self.owner]
+        rank = np.arange(len(self.v)) - self.indptr[self.owner]
         angle = np.arcsin(np.sqrt(np.clip(self.mid_cdf, 0, 1))) * 2 / np.pi
         long = (np.diff(self.indptr) > bins)[self.owner]
-        slot = self.owner * bins + np.where(long, np.minimum(angle * bins, bins - 1), own).astype(
+        slot = self.owner * bins + np.where(long, np.minimum(angle * bins, bins - 1), rank).astype(
             int
         )
         new = np.diff(slot, prepend=-1) > 0

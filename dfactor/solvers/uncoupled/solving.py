@@ -39,20 +39,20 @@ def solve(
     even_rows: bool,
 ) -> Fit:
     """With `even_rows`, every row is fitted at the size of a typical one."""
-    units, own, typical = np.ones(len(summary)), summary[:, SIZE], 0.0
-    if even_rows and (real := (own > 0) & (summary[:, COMPARISONS] > 0)).any():
-        typical = float(np.median(own[real]))
-        units[real] = own[real] / typical
+    units, counts, typical = np.ones(len(summary)), summary[:, SIZE], 0.0
+    if even_rows and (real := (counts > 0) & (summary[:, COMPARISONS] > 0)).any():
+        typical = float(np.median(counts[real]))
+        units[real] = counts[real] / typical
     layout = weighted.CellLayout(sizes, listed=True)
     targets = data.with_step(partial(_targets_only, typical=typical))
     tensor = weighted.Tensor.of(targets, layout, divergence, clip=True)
-    found = weighted.solve(tensor, problem)
-    w, *others = found.factors(fill=found.centre)
+    fit = weighted.solve(tensor, problem)
+    w, *others = fit.factors(fill=fit.centre)
     w *= units[:, None]
     if (idle := summary[:, COMPARISONS] == 0).any():
         means = data.collect("means", _mean_prediction, sizes, others, last=True)
         w[idle] = divide(summary[idle, MEAN], means[idle])[:, None]
-    return Fit([w, *others], found.ridge, found.losses, found.converged)
+    return Fit([w, *others], fit.ridge, fit.losses, fit.converged)
 
 
 def _targets_only(block: Block, typical: float) -> Block:

@@ -45,7 +45,7 @@ class Targets:
             b = np.minimum(b, a * self.ceiling)
         compared = (m > 0)[cells.rows]
         ends = distributions.indptr[which], distributions.indptr[which + 1] - 1
-        summary = [*w.T, distributions.mean[which], *(distributions.v[own] for own in ends), m]
+        summary = [*w.T, distributions.mean[which], *(distributions.v[end] for end in ends), m]
         summary.append(np.sqrt(distributions.sum(distributions.p * distributions.v**2))[which])
         sums, weights = cells.only(compared & (a > 0), b, a)
         return sums, weights, cells.only(~compared, count)[0], np.column_stack(summary)
@@ -53,8 +53,10 @@ class Targets:
     def _distributions(self, histograms: Rows) -> tuple[Distributions, Array]:
         """Those of the rows and then the pooled one, and which of them each row has."""
         values = column_values(histograms.indices, histograms.shape[1])
-        own = Distributions.of_counts(histograms.indptr, values, histograms.data)
-        return own + self.pooled, np.where(np.diff(own.indptr), np.arange(len(own)), len(own))
+        distributions = Distributions.of_counts(histograms.indptr, values, histograms.data)
+        return distributions + self.pooled, np.where(
+            np.diff(distributions.indptr), np.arange(len(distributions)), len(distributions)
+        )
 
     def _linear(self, cells: Tallies, a: Array, w: Array, tie_chance: Array) -> Array:
         """b = lambda a + (n / m) [(w1 - lambda / 2) P + (w2 - lambda / 2) N]"""

@@ -112,9 +112,9 @@ class Cells:
         """Without the cells whose index in some mode after the first is not `known`."""
         if all(mask.all() for mask in known):
             return self
-        kept = np.all([mask[own] for mask, own in zip(known, self.codes, strict=True)], axis=0)
+        kept = np.all([mask[at] for mask, at in zip(known, self.codes, strict=True)], axis=0)
         chosen = kept[self.pattern.indices] if is_sparse(self.pattern) else kept
-        a, b = (np.where(chosen, own, 0) for own in (self.a, self.b))
+        a, b = (np.where(chosen, array, 0) for array in (self.a, self.b))
         zeros = None if self.zeros is None else self.zeros * kept
         return replace(self, a=a, b=b, zeros=zeros, plain=False)
 
@@ -158,7 +158,7 @@ class Cells:
 
 def predict_terms(factors: Factors, codes: Sequence[Array]) -> Array:
     """What each component adds to the cells with these indices."""
-    rows = (factor.take(own, axis=0) for factor, own in zip(factors, codes, strict=True))
+    rows = (factor.take(at, axis=0) for factor, at in zip(factors, codes, strict=True))
     return np.asarray(reduce(np.multiply, rows))
 
 
@@ -167,5 +167,5 @@ def predict(factors: Factors, codes: Sequence[Array]) -> Array:
     y = np.empty(len(codes[0]))
     for start in range(0, len(y), _CACHED_CELLS):
         part = slice(start, start + _CACHED_CELLS)
-        y[part] = predict_terms(factors, [own[part] for own in codes]).sum(axis=1)
+        y[part] = predict_terms(factors, [code[part] for code in codes]).sum(axis=1)
     return y

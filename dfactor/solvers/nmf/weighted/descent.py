@@ -123,9 +123,11 @@ def descend(
     if accelerate and isinstance(rule, Multiplicative) and rule.exponent < 1:
         setting = replace(setting, rule=replace(rule, exponent=1.0))
 
-    def sizes(own: Size, others: list[Array]) -> tuple[Size, ...]:
+    def sizes(first_size: Size, others: list[Array]) -> tuple[Size, ...]:
         known = zip(others, tensor.present, strict=True)
-        return own, *(Size.of(f[at], None if shares is None else shares[at]) for f, at in known)
+        return first_size, *(
+            Size.of(f[at], None if shares is None else shares[at]) for f, at in known
+        )
 
     while True:
         momentum = momentum_after(max(streak - 1, 0)) if accelerate else 0.0
@@ -181,11 +183,11 @@ def _update_first(
     scored = setting.ahead(held.updated, held.before, momentum)
     updated, misfit, sums = np.zeros_like(scored), 0.0, None
     for rows, cells in setting.tiles(block):
-        own = setting.rule.sums(cells, (scored[rows], *others), 0)
+        mode_sums = setting.rule.sums(cells, (scored[rows], *others), 0)
         losses = partial(first_losses, setting.divergence, cells, others)
-        updated[rows] = setting.rule.step(scored[rows], own, terms_of(rows), losses)
+        updated[rows] = setting.rule.step(scored[rows], mode_sums, terms_of(rows), losses)
         updated[rows] *= held.present[rows, None]
-        misfit += float(own[2].sum())
+        misfit += float(mode_sums[2].sum())
         sums = merge(sums, setting.rule.sums(cells, (updated[rows], *others), 1))
     moves = [float(np.abs(updated - held.updated).max(initial=0))]
     borne = None if shares is None else shares[held.present]

@@ -71,7 +71,7 @@ class WeightedFit:
         tensor = self.tensor
         masks = zip(tensor.present, tensor.zero, self.point.others, strict=True)
         # What held only zeros has no more than a floor or the ridge gave it.
-        return [np.where(at[:, None], own * ~zero[:, None], fill) for at, zero, own in masks]
+        return [np.where(at[:, None], factor * ~zero[:, None], fill) for at, zero, factor in masks]
 
     def factors(self, fill: float = np.nan) -> list[Array]:
         """Every factor. Collecting the first is a pass, so the run must still be open."""
@@ -118,7 +118,7 @@ def setting_for(tensor: Tensor, problem: NMFProblem, start: Start, penalty: Pena
     scale = min(centre, (divergence.ceiling / rank) ** (1 / len(tensor.shape)) / 1.51)
     first_is_free = start is not None and "start" not in tensor.data.aux_names
     if start and first_is_free:
-        highest = np.prod([own.max(axis=0) for own in start], axis=0).sum()
+        highest = np.prod([factor.max(axis=0) for factor in start], axis=0).sum()
         scale = min(scale, divergence.ceiling / highest / 1.51)
     layout = replace(layout, depth=_depth(divergence, rank, problem.solver))
     fits_first = problem.solver == "auto" and first_is_free
@@ -140,7 +140,7 @@ def size_of_sums(layout: CellLayout, divergence: Divergence, rank: int, solver: 
 
 def lifted(others: tuple[Array, ...]) -> tuple[Array, ...]:
     """Under a rule that multiplies, a zero would stay zero for ever."""
-    return tuple(own + _LIFT * own.mean() for own in others)
+    return tuple(factor + _LIFT * factor.mean() for factor in others)
 
 
 def _depth(divergence: Divergence, rank: int, solver: str) -> int:

@@ -85,8 +85,10 @@ class CellLayout:
         sums = np.asarray(b.data if weights.all() else np.where(weights, b.data, 0), np.float64)
         if len(self.sizes) == 1:
             return Cells(b, weights, sums, self.sizes, plain=a is None)
-        own = np.arange(len(sums), dtype=b.indptr.dtype)  # A column for each cell.
-        return Cells(csr(sums, own, b.indptr, len(own)), weights, sums, self.sizes, b.indices)
+        positions = np.arange(len(sums), dtype=b.indptr.dtype)  # A column for each cell.
+        return Cells(
+            csr(sums, positions, b.indptr, len(positions)), weights, sums, self.sizes, b.indices
+        )
 
     def _non_zeros(self, x: Rows) -> Cells:
         weights = np.ones(x.shape[1]) if self.feature_weights is None else self.feature_weights
@@ -96,8 +98,14 @@ class CellLayout:
     def _values(self, arrays: list[Rows], features: Array | None) -> Cells:
         x, weights = dense(arrays[0]), dense(as_rows(arrays[1])) if len(arrays) > 1 else None
         if self.feature_weights is not None:
-            own = self.feature_weights if features is None else self.feature_weights[features, None]
-            weights = np.broadcast_to(own, x.shape) if weights is None else weights * own
+            column_weights = (
+                self.feature_weights if features is None else self.feature_weights[features, None]
+            )
+            weights = (
+                np.broadcast_to(column_weights, x.shape)
+                if weights is None
+                else weights * column_weights
+            )
         if weights is None and not np.isnan(x.max(initial=0)):
             b = np.ascontiguousarray(x, np.float64)
             return Cells(b, np.ones(b.shape), b, self.sizes, plain=True)

@@ -152,7 +152,7 @@ def split_gradient(
         down, up = cells.total(cells.b / y, factors, mode), cells.total_weight(factors, mode)
     else:
         terms = weighing.slopes(cells.a, cells.b, y, divergence.curvature(y))
-        down, up = (cells.total(own, factors, mode) for own in terms)
+        down, up = (cells.total(term, factors, mode) for term in terms)
     return down, up, row_losses(divergence, cells, factors, mode, y) if with_loss else np.zeros(0)
 
 

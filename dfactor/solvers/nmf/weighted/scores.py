@@ -58,10 +58,10 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
         cells = tile.among(known)
         check(block, rows, cells, problem.divergence)
         if problem.divergence.is_quadratic:
-            found = _least_squares(cells, problem)
+            scores = _least_squares(cells, problem)
         else:
-            found = _by_barriers(cells, problem, _TOL[block.x.dtype.itemsize])
-        w[rows] = np.where(cells.has_cells[:, None], found, np.nan)
+            scores = _by_barriers(cells, problem, _TOL[block.x.dtype.itemsize])
+        w[rows] = np.where(cells.has_cells[:, None], scores, np.nan)
     return w.astype(block.x.dtype)
 
 
@@ -155,7 +155,7 @@ def _newton_step(cells: Cells, problem: RowProblem, w: Array, tol: float) -> tup
     else:
         goal = grams.sweep_each(hessian, rhs, start, _SWEEPS, tol / 10)
     step = goal - w
-    squares = [np.einsum("ij,ij->i", grams.times_each(hessian, own), own) for own in (step, w)]
+    squares = [np.einsum("ij,ij->i", grams.times_each(hessian, v), v) for v in (step, w)]
     size = np.maximum(np.abs(step).max(axis=1) / w.max(axis=1), np.sqrt(np.abs(divide(*squares))))
     return loss + terms.value(w), gradient, goal, size * goal.any(axis=1)
 
