@@ -212,10 +212,12 @@ def add_tasks(
     return keys
 
 
-def add_merges(graph: Graph, label: str, keys: list[Key]) -> list[Key]:
+def add_merges(
+    graph: Graph, label: str, keys: list[Key], function: Callable[..., Any] = merge
+) -> list[Key]:
     """Merge in a fixed tree, until few enough totals are left for the driver."""
     while len(keys) > _FAN_IN:
         label, refs = f"merge-{label}", [TaskRef(key) for key in keys]
         groups = [refs[i : i + _FAN_IN] for i in range(0, len(refs), _FAN_IN)]
-        keys = add_tasks(graph, label, merge, groups)
+        keys = add_tasks(graph, label, function, groups)
     return keys

@@ -170,10 +170,13 @@ def read_frame(place: Location, layout: FlowLayout) -> pd.DataFrame:
 def _read_table(place: Location, layout: FlowLayout) -> pd.DataFrame:
     table = as_table(place, (), None)
     if not table.text:
+        from dfactor.io.parquet import ParquetTable  # Slow to import.
+
         with place.private():
-            frame = pd.read_parquet(place.path, filesystem=place.fs)
-        labelled = frame.index.dtype.kind == "M" or any(frame.index.names)
-        return frame.reset_index() if labelled else frame
+            file = ParquetTable.open(place)
+            unnamed = [f for f in file.schema if f.name.startswith("__index_level_")]
+            counters = {f.name for f in unnamed if not str(f.type).startswith("timestamp")}
+            return file.frame([name for name in file.schema.names if name not in counters])
     words = {*(layout.time or table.columns[:1]), *layout.ignore, layout.location or ""}
     numbers = [layout.value] if layout.value else ()
     pieces = list(open_table(place, header=True).pieces(text=words, numbers=numbers))

@@ -32,18 +32,23 @@ def detect(place: Location) -> Format:
     if place.path.endswith(_MATRIX_MARKET):
         return "10x"
     if place.fs.isfile(place.path):
-        kind = _MAGIC.get(place.fs.cat_file(place.path, 0, 4), "text")
+        kind = starts_as(place)
         return _format_of_hdf5(place) if kind == "HDF5" else kind
     if any(name.endswith(_MATRIX_MARKET) for name in place.fs.ls(place.path, detail=False)):
         return "10x"
-    visible = (
-        name for name in place.files() if not PurePosixPath(name).name.startswith(("_", "."))
-    )
-    if any(
-        place.fs.cat_file((place / name).path, 0, 4) == b"PAR1" for name in islice(visible, _LOOKS)
-    ):
+    visible = (name for name in place.files() if not is_hidden(name))
+    if any(starts_as(place / name) == "Parquet" for name in islice(visible, _LOOKS)):
         return "Parquet"
     raise ValueError(f"{place} is not a Zarr store, a 10x folder or a folder of Parquet files")
+
+
+def starts_as(file: Location) -> Format:
+    return _MAGIC.get(file.fs.cat_file(file.path, 0, 4), "text")
+
+
+def is_hidden(name: str) -> bool:
+    """Spark and Hive begin the names of their notes and unfinished work so, but not of keys."""
+    return any(part[0] in "._" and "=" not in part for part in PurePosixPath(name).parts)
 
 
 def _format_of_hdf5(place: Location) -> Format:

@@ -82,10 +82,12 @@ def _open(
 
         table = open_table(place, separator=separator, decimal=decimal, header=header)
         return text_matrix(table, labels)
+    if kind == "Parquet":
+        from dfactor.io.parquet import open_parquet
+
+        return open_parquet(place, labels)
     from dfactor.io import array_files
 
-    if kind == "Parquet":
-        return array_files.open_parquet(place, labels)
     if kind == "HDF5":
         require_extra("netcdf", "h5netcdf", place)
         return array_files.open_netcdf(place, name, "h5netcdf")

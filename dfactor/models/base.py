@@ -19,7 +19,7 @@ from dfactor.engine.expand import expand
 from dfactor.inputs.containers import as_joined, as_matrix, without_component_dim
 from dfactor.io.sources import marked
 from dfactor.labels.axes import COMPONENT, FEATURE, Axis, Dims, joined, label
-from dfactor.labels.matching import positions, refuse_new, renamed
+from dfactor.labels.matching import positions, renamed
 from dfactor.labels.matrix import Matrix
 from dfactor.models.by_partition import ROW_BY_ROW, by_partition
 from dfactor.models.learned import Fitted, Learned
@@ -36,7 +36,7 @@ _RAW = "raw_"
 _RAW_FEATURE = _RAW + FEATURE
 
 
-def _read(X: Any, dim: Dims, features: Axis | None = None) -> Matrix:
+def read_matrix(X: Any, dim: Dims, features: Axis | None = None) -> Matrix:
     # SciPy's DOK format is a dict too.
     return without_component_dim(
         as_joined(X, dim) if type(X) is dict else as_matrix(X, dim, features)
@@ -193,33 +193,15 @@ class MatrixEstimator(Estimator):
         check_parameters(self)
         if isinstance(X, Matrix):
             return X
-        matrix = _read(X, dim)
+        matrix = read_matrix(X, dim)
         if self.preprocess is None:
             return matrix
         with self._running(matrix) as run:
             return self.preprocess.learn(matrix, run)
 
-    def _next_batch(self, X: Any, dim: Dims) -> Matrix:
-        """For `partial_fit`, which gives the result of one fit to all the batches."""
-        self._require_fixed_steps()
-        if not self.__sklearn_is_fitted__():
-            return self._training_data(X, dim)
-        given = _read(X, dim, self._features_in())
-        matrix = self._as_fitted(given)
-        refuse_new(given.features, self._features_in(), "features")
-        return replace(matrix, sources=tuple(dict.fromkeys(self.learned.sources + given.sources)))
-
-    def _require_fixed_steps(self) -> None:
-        check_parameters(self)
-        if self.preprocess is not None and (learned := self.preprocess.learned_from_data()):
-            raise ValueError(
-                "partial_fit cannot preprocess with what depends on every batch. Use fit, which "
-                f"streams the data too, or set {learned}"
-            )
-
     def _new_data(self, X: Any, dim: Dims) -> Matrix:
         """`X` with the model's features, in the model's order, and preprocessed as in the fit."""
-        return self._as_fitted(_read(X, dim, self._features_in()))
+        return self._as_fitted(read_matrix(X, dim, self._features_in()))
 
     def _as_fitted(self, matrix: Matrix) -> Matrix:
         recipe, features = self.recipe, self._features_in()

@@ -27,7 +27,7 @@ from dfactor.io.dask_frames import together
 from dfactor.labels.as_json import from_json, require_json, to_json
 from dfactor.labels.axes import FEATURE, Axis, Dims, label
 from dfactor.labels.matrix import Matrix
-from dfactor.models.base import MatrixEstimator
+from dfactor.models.incremental import Incremental, require_same_features
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, check_parameter, plain
 from dfactor.ops.arrays import Array
@@ -53,7 +53,7 @@ Priors: TypeAlias = Annotated[
 ]
 
 
-class GaussianClassifier(ClassifierMixin, MatrixEstimator):
+class GaussianClassifier(ClassifierMixin, Incremental):
     """A subclass has `shrinkage` and `priors`, and turns the classes' moments into a rule."""
 
     _pooled: ClassVar[bool]
@@ -114,9 +114,7 @@ class GaussianClassifier(ClassifierMixin, MatrixEstimator):
             data = matrix.blocks(run, classes=labels.astype(dtype))
             moments, survey = summarize(data, pooled=self._pooled, exact=True)
         if earlier:
-            if (changed := survey.present == np.isnan(earlier.means_).all(axis=0)).any():
-                where = matrix.features.describe(int(changed.argmax()))
-                raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
+            require_same_features(matrix, survey.present, np.isnan(earlier.means_).all(axis=0))
             moments += replace(self._moments(), labels=as_scalars(self.classes_.astype(dtype)))
         listed = [scalar for array in known for scalar in as_scalars(array.astype(dtype))]
         every = in_order(list(dict.fromkeys([*moments.labels, *listed])), dtype)

@@ -11,7 +11,7 @@ from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.models import imputing, non_negative
 from dfactor.models.base import Decomposition
 from dfactor.models.learned import Fitted
-from dfactor.models.non_negative import Ids, Ridge, given_start
+from dfactor.models.non_negative import Ids, NonNegativeEstimator, Ridge, given_start
 from dfactor.models.parameters import (
     Amount,
     Count,
@@ -31,7 +31,7 @@ from dfactor.store import PathLike
 
 
 @dataclass(eq=False, repr=False)
-class NMF(Decomposition):
+class NMF(NonNegativeEstimator, Decomposition):
     """Non-negative matrix factorization, ``X ~ W @ H``.
 
     Parameters
@@ -107,15 +107,8 @@ class NMF(Decomposition):
     random_state: RandomState = None
 
     components_ = Fitted(COMPONENT, FEATURE)
-    weights_ = Fitted(COMPONENT)
     feature_weights_ = Fitted(FEATURE)
-    loss_curve_ = Fitted("iteration")
-    reconstruction_err_ = Fitted()
     n_samples_ = Fitted()
-    n_iter_ = Fitted()
-    ridge_ = Fitted()
-    had_gaps = Fitted()
-    table_columns = Fitted()
     score_l1 = Fitted(COMPONENT)
     score_ridge = Fitted(COMPONENT)
     score_mean = Fitted(COMPONENT)
@@ -195,18 +188,12 @@ class NMF(Decomposition):
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
+            **non_negative.fitted_values(result, run, columns),
             components_=h.astype(matrix.dtype),
             weights_=sizes,
             feature_weights_=observed.by_feature,
-            loss_curve_=np.array(result.losses),
-            reconstruction_err_=result.error,
             n_components_=len(h),
             n_samples_=result.samples,
-            n_iter_=len(result.losses),
-            n_passes_=run.passes,
-            ridge_=result.ridge,
-            had_gaps=result.gaps,
-            table_columns=columns,
             score_l1=divide(result.terms.linear[order], norms),
             score_ridge=divide(result.terms.quadratic.diagonal()[order], norms**2),
             score_mean=result.totals[order] * norms / result.samples if guarded else None,
@@ -257,12 +244,6 @@ class NMF(Decomposition):
         labels = [axis.labels(axis.dims[0]) for axis in (matrix.samples, matrix.features)]
         return estimate(at, labels, non_negative.at_cells, factors, ceiling)
 
-    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
-        fitted, outputs = self.learned.values, super().outputs(X, dim)
-        if fitted.had_gaps and not non_negative.is_table(X, fitted.table_columns):
-            outputs |= imputing.named(self.impute(X, dim=dim))
-        return outputs
-
     def inverse_transform(self, X: Any) -> Any:
         """``X @ components_``, in the layout of the data."""
         h = self.learned.values.components_
@@ -305,4 +286,4 @@ class NMF(Decomposition):
         l1 = self.alpha_W * self.l1_ratio, self.alpha_H * self.l1_ratio
         l2 = (self.alpha_W + self.alpha_H) * (1 - self.l1_ratio)
         init, penalty = self.init if start is None else start, Penalty(l1, l2, self.orthogonality)
-        return non_negative.problem_of(self, observed, k, init=init, penalty=penalty)
+        return self._problem_of(observed, k, init=init, penalty=penalty)

@@ -8,18 +8,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dfactor.engine import Blocks
+from dfactor.engine import Blocks, Run
 from dfactor.inputs.containers import as_matrix
 from dfactor.inputs.targets import aligned
 from dfactor.inputs.weights import Observed, id_columns
 from dfactor.io.dask_frames import is_dask_frame
+from dfactor.labels.axes import COMPONENT, Dims
 from dfactor.labels.matching import positions
 from dfactor.labels.matrix import Matrix
+from dfactor.models import imputing
+from dfactor.models.base import Estimator
+from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Amount, Loss, seed_of
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import divergence_of
 from dfactor.solvers.nmf.penalty import Terms
-from dfactor.solvers.nmf.problem import NMFProblem
+from dfactor.solvers.nmf.problem import NMFProblem, NMFResult
 from dfactor.solvers.nmf.weighted import CellLayout, predict
 from dfactor.solvers.nmf.weighted.scores import RowProblem
 from dfactor.solvers.nmf.weighted.tensor import within_memory
@@ -28,24 +32,58 @@ Ridge: TypeAlias = Literal["auto"] | Amount
 Ids: TypeAlias = str | Sequence[str] | None
 
 
-def problem_of(model: Any, observed: Observed, components: int, **more: Any) -> NMFProblem:
-    """From the parameters that NMF and NTF both have."""
-    divergence = divergence_of(model.loss)
-    if model.solver == "hals" and not divergence.is_quadratic:
-        raise ValueError(f"solver='hals' cannot minimise loss={model.loss!r}. Use 'auto' or 'mu'")
-    return NMFProblem(
-        components,
-        divergence,
-        solver="mu" if model.solver == "mu" else "auto",
-        restarts=model.n_init,
-        ridge=model.ridge,
-        tol=model.tol,
-        max_iter=model.max_iter,
-        seed=seed_of(model.random_state),
-        listed=observed.listed,
-        feature_weights=observed.by_feature,
-        **more,
-    )
+class NonNegativeEstimator(Estimator):
+    """The parameters, results and outputs that NMF and NTF both have."""
+
+    loss: Loss
+    solver: Literal["auto", "hals", "mu"]
+    ridge: Ridge
+
+    weights_ = Fitted(COMPONENT)
+    loss_curve_ = Fitted("iteration")
+    reconstruction_err_ = Fitted()
+    n_iter_ = Fitted()
+    ridge_ = Fitted()
+    had_gaps = Fitted()
+    table_columns = Fitted()
+
+    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
+        fitted, outputs = self.learned.values, {"scores": self.transform(X, dim=dim)}
+        if fitted.had_gaps and not is_table(X, fitted.table_columns):
+            outputs |= imputing.named(self.impute(X, dim=dim))
+        return outputs
+
+    def _problem_of(self, observed: Observed, components: int, **more: Any) -> NMFProblem:
+        divergence = divergence_of(self.loss)
+        if self.solver == "hals" and not divergence.is_quadratic:
+            raise ValueError(
+                f"solver='hals' cannot minimise loss={self.loss!r}. Use 'auto' or 'mu'"
+            )
+        return NMFProblem(
+            components,
+            divergence,
+            solver="mu" if self.solver == "mu" else "auto",
+            restarts=self.n_init,
+            ridge=self.ridge,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            seed=seed_of(self.random_state),
+            listed=observed.listed,
+            feature_weights=observed.by_feature,
+            **more,
+        )
+
+
+def fitted_values(result: NMFResult, run: Run, columns: list[str] | None) -> dict[str, Any]:
+    return {
+        "loss_curve_": np.array(result.losses),
+        "reconstruction_err_": result.error,
+        "n_iter_": len(result.losses),
+        "n_passes_": run.passes,
+        "ridge_": result.ridge,
+        "had_gaps": result.gaps,
+        "table_columns": columns,
+    }
 
 
 def table_columns(ids: Ids, value: str | None, dim: Any) -> list[str] | None:

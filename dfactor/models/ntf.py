@@ -14,9 +14,8 @@ from dfactor.inputs.tensor import Named, along, modes_of
 from dfactor.inputs.weights import Observed, from_table, with_weights
 from dfactor.labels.axes import COMPONENT, Axis, Dims, label
 from dfactor.models import imputing, non_negative
-from dfactor.models.base import Estimator
 from dfactor.models.learned import Fitted
-from dfactor.models.non_negative import Ids, Ridge
+from dfactor.models.non_negative import Ids, NonNegativeEstimator, Ridge
 from dfactor.models.parameters import Amount, Count, Loss, RandomState, check_parameters
 from dfactor.ops.arrays import Array, divide
 from dfactor.ops.divergence import divergence_of
@@ -28,7 +27,7 @@ _MODES = "modes"
 
 
 @dataclass(eq=False, repr=False)
-class NTF(Estimator):
+class NTF(NonNegativeEstimator):
     """Non-negative CP: a tensor as a weighted sum of outer products, one vector for each dim.
 
     Parameters
@@ -88,13 +87,6 @@ class NTF(Estimator):
     random_state: RandomState = None
 
     factor_ = Fitted(_MODES, COMPONENT)
-    weights_ = Fitted(COMPONENT)
-    loss_curve_ = Fitted("iteration")
-    reconstruction_err_ = Fitted()
-    n_iter_ = Fitted()
-    ridge_ = Fitted()
-    had_gaps = Fitted()
-    table_columns = Fitted()
     sample_dim = Fitted()
     score_l1 = Fitted("score_mode", COMPONENT)
     score_ridge = Fitted("score_mode", COMPONENT)
@@ -139,7 +131,7 @@ class NTF(Estimator):
             dims, container = tuple(columns[:-1]), "xarray"
             observed = from_table(X, columns[:-1], columns[-1], weights)
         matrix, sizes = observed.matrix, observed.matrix.features.parts[0].shape
-        problem = non_negative.problem_of(self, observed, int(self.n_components), sizes=sizes)
+        problem = self._problem_of(observed, int(self.n_components), sizes=sizes)
         with self._running(matrix, checkpoint) as run:
             result = dispatch.solve(observed.blocks(run), problem)
         self._warn_unless(result.converged)
@@ -153,15 +145,9 @@ class NTF(Estimator):
         return self._learn(
             {_MODES: modes_of(matrix, dims, container)},
             matrix.sources,
+            **non_negative.fitted_values(result, run, columns),
             factor_=np.concatenate(unit)[:, order].astype(matrix.dtype),
             weights_=strength[order],
-            loss_curve_=np.array(result.losses),
-            reconstruction_err_=result.error,
-            n_iter_=len(result.losses),
-            n_passes_=run.passes,
-            ridge_=result.ridge,
-            had_gaps=result.gaps,
-            table_columns=columns,
             sample_dim=dims[0] if dim is None else unfolded[0],
             score_l1=divide(-result.ridge * result.centre, rest),
             score_ridge=divide(result.ridge, rest**2),
@@ -221,12 +207,6 @@ class NTF(Estimator):
             max=basis.dtype.type(divergence_of(self.loss).ceiling)
         )
         return whole.data if modes.container == "array" else whole
-
-    def outputs(self, X: Any, dim: Dims = None) -> dict[str, Any]:
-        fitted, outputs = self.learned.values, {"scores": self.transform(X, dim=dim)}
-        if fitted.had_gaps and not non_negative.is_table(X, fitted.table_columns):
-            outputs |= imputing.named(self.impute(X, dim=dim))
-        return outputs
 
     @property
     def _rank(self) -> int:

@@ -15,6 +15,7 @@ from dfactor.labels.axes import COMPONENT, FEATURE, Dims
 from dfactor.labels.matrix import Matrix
 from dfactor.models import imputing
 from dfactor.models.base import Decomposition
+from dfactor.models.incremental import Incremental, require_same_features
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import Count, RandomState, Share, plain, seed_of
 from dfactor.ops.arrays import Array, divide
@@ -26,7 +27,7 @@ from dfactor.store import PathLike
 
 
 @dataclass(eq=False, repr=False)
-class PCA(Decomposition):
+class PCA(Incremental, Decomposition):
     """Principal component analysis, with every variance accurate to `tol`.
 
     Parameters
@@ -127,8 +128,7 @@ class PCA(Decomposition):
             message = f"PCA did not reach tol={self.tol} in {run.passes} passes"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self._take(fit, matrix, problem, solver, run.passes)
-        # Kept for partial_fit, but too large to be worth saving with every model.
-        self.learned.values.moments = moments
+        self.learned.values.moments = moments  # For partial_fit.
         return self
 
     @available_if(lambda self: self.solver in ("auto", "covariance"))  # type: ignore[untyped-decorator]
@@ -145,9 +145,8 @@ class PCA(Decomposition):
         with self._running(matrix) as run:
             data = matrix.blocks(run)
             moments, survey = pca.moments_of(data, exact=True)
-            if earlier and (changed := survey.present == np.isnan(earlier.mean_)).any():
-                where = matrix.features.describe(int(changed.argmax()))
-                raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
+            if earlier:
+                require_same_features(matrix, survey.present, np.isnan(earlier.mean_))
             moments = moments + seen if seen else moments
             fit = pca.from_moments(data, problem, moments, survey.present)
         passes = run.passes + (earlier.n_passes_ if earlier else 0)
@@ -231,12 +230,7 @@ class PCA(Decomposition):
         fitted = self.learned.values
         if fitted.running_scatter is not None:
             return Moments(fitted.n_samples_, fitted.running_mean, fitted.running_scatter)
-        if isinstance(moments := getattr(fitted, "moments", None), Moments):
-            return moments
-        raise ValueError(
-            "This model did not keep its covariance, so partial_fit cannot go on from it. "
-            "Fit the first batch with partial_fit too"
-        )
+        return self._left_by_fit("moments", Moments, "covariance")
 
     def _take(
         self,

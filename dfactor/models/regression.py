@@ -15,6 +15,7 @@ from dfactor.io.dask_frames import together
 from dfactor.labels.axes import FEATURE, Axis, Dims
 from dfactor.labels.matching import refuse_new
 from dfactor.labels.matrix import Matrix
+from dfactor.models.incremental import Incremental, require_same_features
 from dfactor.models.learned import Fitted
 from dfactor.models.parameters import (
     Amount,
@@ -39,7 +40,7 @@ _CHOSEN = {"n_components": "components", "alpha": "alpha", "beta": "beta"}
 
 
 @dataclass(eq=False, repr=False)
-class NMFRegressor(Predictor):
+class NMFRegressor(Incremental, Predictor):
     """Non-negative factor regression, ``y ~ X @ W @ D + b``, with no negative entry in W or D.
 
     Parameters
@@ -183,9 +184,7 @@ class NMFRegressor(Predictor):
             reading = read(pair, SQUARED, origin=seen.origin).made_exact(
                 seen.faded(self.forgetting)
             )
-            if (changed := reading.present == np.isnan(earlier.weights_[:, 0])).any():
-                where = inputs.features.describe(int(changed.argmax()))
-                raise ValueError(f"A feature is all NaN in some batches but not all: {where}")
+            require_same_features(inputs, reading.present, np.isnan(earlier.weights_[:, 0]))
             same_rank = problem.components == earlier.n_components_
             outcome = fit(reading.pair, reading.total, problem, start if same_rank else None)
         features = inputs.features if self.recipe else self.learned.axes[FEATURE]
@@ -317,12 +316,7 @@ class NMFRegressor(Predictor):
             return RegressionSums(
                 *sums, fitted.n_samples_, fitted.running_counts, fitted.running_lost, origin
             )
-        if isinstance(kept := getattr(fitted, "sums", None), RegressionSums):
-            return kept
-        raise ValueError(
-            "This model did not keep its sums, so partial_fit cannot go on from it. "
-            "Fit the first batch with partial_fit too"
-        )
+        return self._left_by_fit("sums", RegressionSums, "sums")
 
 
 def _running(sums: RegressionSums) -> dict[str, Any]:

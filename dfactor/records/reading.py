@@ -1,6 +1,5 @@
 """Turns each kind of table that users hold into a `RecordTable`."""
 
-import glob
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -114,17 +113,21 @@ def _from_path(place: Location, wanted: _Wanted) -> RecordTable:
         raise ValueError(
             f"The {wanted.name} must be Zarr, Parquet or text, but {place} is {kind} data"
         )
-    import dask.dataframe as dd  # Slow to import.
-
-    return _from_frame(dd.read_parquet(_unpatterned(place), filesystem=place.fs), wanted)
+    return _from_parquet(place, wanted)
 
 
-def _unpatterned(place: Location) -> Any:
-    """Dask takes a path that has brackets or a star for a pattern."""
-    if not glob.has_magic(place.path):
-        return place.path
-    names = [name for name in place.files() if name.endswith(".parquet")]
-    return [glob.escape(file.path) for file in [place / name for name in names] or [place]]
+def _from_parquet(place: Location, wanted: _Wanted) -> RecordTable:
+    from dfactor.io.parquet import ParquetTable, read_frame  # Slow to import.
+
+    file = ParquetTable.open(place)
+    columns = wanted.among(n for n in file.schema.names if not n.startswith("__index_level_"))
+    groups, graph = [group for group in file.groups if group.rows], Graph()
+    if not groups:
+        return _from_frame(file.frame(columns), wanted)
+    schema = file.columns(columns)
+    keys = add_tasks(graph, task_name(RECORDS, "group"), read_frame, [(g, schema) for g in groups])
+    parts = _even_parts(list(map(TaskRef, keys)), [group.rows for group in groups])
+    return RecordTable(wanted.name, tuple(columns), tuple(parts), graph, lazy=True)
 
 
 def _from_text(place: Location, wanted: _Wanted) -> RecordTable:
@@ -204,7 +207,7 @@ def _from_arrays(arrays: Mapping[str, Any], wanted: _Wanted) -> RecordTable:
     )
 
 
-def _even_parts(chunks: Sequence[Task], lengths: Sequence[int]) -> Iterator[Task]:
+def _even_parts(chunks: Sequence[Task | TaskRef], lengths: Sequence[int]) -> Iterator[Task]:
     """Join short chunks and cut long ones. Dask's rechunking would read far ahead of the work."""
     most = part_length()
     step = max(most // max(lengths), 1)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
 from dfactor.engine.backends import Backend, Graph, GraphJob, active_backend, local_backend
-from dfactor.engine.passes import add_tasks, task_name
+from dfactor.engine.passes import add_merges, add_tasks, task_name
 from dfactor.labels.matching import some
 from dfactor.ops.arrays import Array
 
@@ -19,8 +20,6 @@ T = TypeVar("T")
 
 RECORDS = "records"
 """What the dashboard calls the work on tables."""
-
-_FAN_IN = 8
 
 # Whole numbers that come back as the same text, which "007" and "+7" would not.
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
@@ -66,10 +65,7 @@ class RecordTable:
     def reduce(self, merge: Callable[[Sequence[Any]], T]) -> T:
         """One read: the parts, merged in a fixed tree by a function of a list of them."""
         graph, keys = self.tasks("read")
-        while len(keys) > _FAN_IN:
-            groups = (keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN))
-            arguments = [[List(*map(TaskRef, group))] for group in groups]
-            keys = add_tasks(graph, task_name(RECORDS, "merge"), merge, arguments)
+        keys = add_merges(graph, task_name(RECORDS, "read"), keys, partial(_listed, merge))
         return merge(self.backend.compute(GraphJob(graph, keys))[0])
 
     def tasks(self, title: str) -> tuple[Graph, list[Key]]:
@@ -169,3 +165,7 @@ def _sum(counts: Sequence[pd.Series]) -> pd.Series:
 def _parsed(ids: pd.Index) -> pd.Index:
     whole = ids.inferred_type == "string" and ids.str.fullmatch(_INTEGER).all()
     return ids.astype(np.int64) if whole else ids
+
+
+def _listed(merge: Callable[[Sequence[Any]], T], *parts: Any) -> T:
+    return merge(list(parts))

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 import fsspec
@@ -19,6 +19,8 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.storage import FsspecStore, LocalStore
 
 from dfactor.urls import redacted
+
+T = TypeVar("T")
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PASSWORD = re.compile(r"://[^/:]*:(?!\d+/).*@")
@@ -212,15 +214,15 @@ class Location:
             self.remove_files(self.files())
 
     def remove_files(self, names: Iterable[str]) -> None:
-        _together(lambda name: self.fs.rm_file((self / name).path), names)
+        at_once(lambda name: self.fs.rm_file((self / name).path), names)
         self.fs.invalidate_cache(self.path)
 
     def copy_files(self, names: Iterable[str], target: "Location") -> None:
         """Each whole or not at all."""
         if target.local:
-            _together(lambda name: (target / name).write((self / name).read()), names)
+            at_once(lambda name: (target / name).write((self / name).read()), names)
         else:
-            _together(lambda name: self.fs.cp_file((self / name).path, (target / name).path), names)
+            at_once(lambda name: self.fs.cp_file((self / name).path, (target / name).path), names)
 
     def holds(self, other: str) -> bool:
         """Whether that place is this one, under any name, or lies inside it."""
@@ -247,9 +249,10 @@ class Location:
         return _ExactNames.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
 
 
-def _together(request: Callable[[str], Any], names: Iterable[str]) -> None:
+def at_once(request: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Map over threads, for requests that mostly wait."""
     with ThreadPoolExecutor(_REQUESTS) as pool:
-        list(pool.map(request, names))
+        return list(pool.map(request, items))
 
 
 PathLike: TypeAlias = str | os.PathLike[str] | Location
