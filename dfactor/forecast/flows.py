@@ -174,9 +174,9 @@ def _read_table(place: Location, layout: FlowLayout) -> pd.DataFrame:
 
         with place.private():
             file = ParquetTable.open(place)
-            unnamed = [f for f in file.schema if f.name.startswith("__index_level_")]
-            counters = {f.name for f in unnamed if not str(f.type).startswith("timestamp")}
-            return file.frame([name for name in file.schema.names if name not in counters])
+            named = {*layout.time, *layout.ignore, layout.location}
+            unwanted = {*file.counters, *file.keys} - named
+            return file.frame([name for name in file.schema.names if name not in unwanted])
     words = {*(layout.time or table.columns[:1]), *layout.ignore, layout.location or ""}
     numbers = [layout.value] if layout.value else ()
     pieces = list(open_table(place, header=True).pieces(text=words, numbers=numbers))

@@ -43,7 +43,8 @@ def detect(place: Location) -> Format:
 
 
 def starts_as(file: Location) -> Format:
-    return _MAGIC.get(file.fs.cat_file(file.path, 0, 4), "text")
+    head = file.fs.cat_file(file.path, 0, max(map(len, _MAGIC)))
+    return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), "text")
 
 
 def is_hidden(name: str) -> bool:

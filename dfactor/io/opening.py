@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from dfactor.io.formats import detect, require_extra
 from dfactor.io.sources import marked
 from dfactor.io.zarr_reads import with_checked_variables
 from dfactor.io.zarr_stores import open_zarr
 from dfactor.store import Location
+
+# The formats for which an option has a meaning. The other options are for text.
+_OPTIONS = {"name": ["Zarr", "AnnData", "10x", "HDF5", "NetCDF"], "labels": ["text", "Parquet"]}
 
 
 def open(
@@ -61,9 +64,8 @@ def _open(
     labels = [labels] if isinstance(labels, str) else labels
     given = {"name": name, "labels": labels, "separator": separator}
     given |= {"decimal": decimal, "header": header}  # type: ignore[dict-item]
-    takes = {"text": list(given)[1:], "Parquet": ["labels"], "NumPy": []}.get(kind, ["name"])
     for option, value in given.items():
-        if value is not None and option not in takes:
+        if value is not None and kind not in _OPTIONS.get(option, ["text"]):
             raise ValueError(f"{place} is {kind} data, for which {option}= has no meaning")
     # Each reader is imported here: some are slow to load, and some need an extra.
     if kind == "Zarr":
@@ -93,7 +95,9 @@ def _open(
         return array_files.open_netcdf(place, name, "h5netcdf")
     if kind == "NetCDF":
         return array_files.open_netcdf(place, name, "scipy")
-    return array_files.open_npy(place)
+    if kind == "NumPy":
+        return array_files.open_npy(place)
+    assert_never(kind)
 
 
 def _layer(adata: Any, name: str | None) -> Any:

@@ -19,13 +19,14 @@ from dask.utils import natural_sort_key
 
 from dfactor.io.formats import is_hidden, starts_as
 from dfactor.io.lazy_arrays import chunk_bytes, even, from_calls
-from dfactor.labels.axes import labelled_table, names_rows
+from dfactor.labels.axes import COLUMN, COMPONENT, ROW, coordinates, labelled_table, names_rows
 from dfactor.ops.arrays import Array
 from dfactor.store import Location
 from dfactor.store.location import at_once
 from dfactor.store.stamps import Stamp
 
 _FOOTERS = 16
+_UNNAMED = "__index_level_0__"
 _NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 
 
@@ -75,9 +76,13 @@ class ParquetTable:
         footers = at_once(_footer, files)
         schemas = [footer.schema.to_arrow_schema() for footer in footers]
         key_schema, keys = _keys(place, [file.stamp.file for file in files])
-        groups = []
+        groups, index = [], dict[str, None]()
         for file, footer, schema, implied in zip(files, footers, schemas, keys, strict=True):
-            first, ranges = 0, {n: r for n, r in _index(schema).items() if r is not None}
+            first, ranges = 0, _ranges(schema, footer.num_rows)
+            index |= dict.fromkeys(_stored_index(schema))
+            index |= {
+                n: None for n, span in ranges.items() if n != _UNNAMED or span != range(len(span))
+            }
             for number in range(footer.num_row_groups):
                 rows = footer.row_group(number).num_rows
                 counted = {name: whole[first : first + rows] for name, whole in ranges.items()}
@@ -87,12 +92,17 @@ class ParquetTable:
             stored = pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise ValueError(f"The files of {place} cannot be one table: {error}") from None
-        index = list(_index(schemas[0]))
         fields = {name: pa.field(name, pa.int64()) for name in index}
         fields |= {field.name: field.with_nullable(True) for field in stored}
         added = [field for field in key_schema if field.name not in fields]
         names = [field.name for field in added]
-        return cls(pa.schema([*fields.values(), *added]), index, names, groups)
+        return cls(pa.schema([*fields.values(), *added]), list(index), names, groups)
+
+    @property
+    def counters(self) -> list[str]:
+        """Whole numbers that pandas or Dask stored as an index without a name."""
+        unnamed = [n for n in self.index if n.startswith(("__index_level_", "__null_dask_index"))]
+        return [name for name in unnamed if pa.types.is_integer(self.schema.field(name).type)]
 
     def columns(self, names: Sequence[str]) -> Any:
         return pa.schema([self.schema.field(name) for name in names])
@@ -134,7 +144,11 @@ def open_parquet(place: Location, labels: Sequence[str] | None) -> xr.DataArray:
     calls = [(_read_band, group, band, alone) for group in groups for band in bands]
     values = from_calls(calls, (heights, widths), meta, place)
     about = table.frame(described)
-    return labelled_table(values, [about[name] for name in described], columns)
+    stored, keys = (
+        [about[n] for n in described if (n in table.keys) == key] for key in (False, True)
+    )
+    keyed = coordinates(keys, ROW, (ROW, COLUMN, COMPONENT))
+    return labelled_table(values, stored, columns).assign_coords(keyed)
 
 
 def _label_columns(table: ParquetTable, labels: Sequence[str] | None, place: Location) -> list[str]:
@@ -180,15 +194,22 @@ def _keys(place: Location, files: list[Location]) -> tuple[Any, list[dict[str, A
     return dataset.partitioning.schema, [keys[path] for path in paths]
 
 
-def _index(schema: Any) -> dict[str, range | None]:
-    """The levels of pandas' index. One that is a range is not among the columns."""
-    levels: dict[str, range | None] = {}
-    for level in (schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(level, str):
-            levels[level] = None
-        elif level["name"] is not None and level["name"] not in schema.names:
-            levels[str(level["name"])] = range(level["start"], level["stop"], level["step"])
-    return {name: span for name, span in levels.items() if span is not None or name in schema.names}
+def _levels(schema: Any) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", []))
+
+
+def _stored_index(schema: Any) -> list[str]:
+    return [level for level in _levels(schema) if level in schema.names]
+
+
+def _ranges(schema: Any, rows: int) -> dict[str, range]:
+    """pandas stores a RangeIndex by its ends, which say nothing of a part of that frame."""
+    ranges = {
+        str(level["name"] or _UNNAMED): range(level["start"], level["stop"], level["step"])
+        for level in _levels(schema)
+        if isinstance(level, dict)
+    }
+    return {n: span for n, span in ranges.items() if len(span) == rows and n not in schema.names}
 
 
 @lru_cache(_FOOTERS)

@@ -3,6 +3,7 @@
 d(t | y) = phi(t) - phi(y) - phi'(y) (t - y),    with the slope  phi''(y) (y - t)  in y
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -28,41 +29,50 @@ class Divergence(Protocol):
     @property
     def is_quadratic(self) -> bool:
         """Whether least squares minimises it."""
-        return self.degree == 2
+        return self == SQUARED
 
     @property
     def skips_zeros(self) -> bool:
-        """Whether a target of 0 costs its prediction, so that all zeros can be summed at once."""
-        return self.degree == 1
+        """Whether it is Kullback-Leibler, under which all the zeros can be summed at once."""
+        return self == KULLBACK_LEIBLER
 
     @property
     def is_bounded(self) -> bool:
         return self.ceiling < np.inf
 
     @property
+    @abstractmethod
     def convex(self) -> bool:
         """In y."""
 
     @property
+    @abstractmethod
     def domain(self) -> str:
         """Which targets it takes, as the start of an error message."""
 
+    @abstractmethod
     def outside(self, t: Array) -> Array:
         """Which targets it cannot take."""
 
+    @abstractmethod
     def clip(self, t: Array, typical: float) -> Array:
         """The nearest targets for which the loss is bounded below."""
 
+    @abstractmethod
     def loss(self, t: Array, y: Array) -> Array: ...
 
+    @abstractmethod
     def curvature(self, y: Any) -> Any:
         """phi''(y)"""
 
+    @abstractmethod
     def convexity(self, t: Array, y: Array) -> Array:
         """The loss's second derivative in y where that cannot be negative, else its expectation."""
 
+    @abstractmethod
     def exponent(self, penalised: bool = False) -> float:
-        """The power of the multiplicative ratio that cannot raise the loss."""
+        """The power of the multiplicative ratio that cannot raise the loss. 1/2 or less is
+        usual; `Beta.exponent` shows how to derive one."""
 
 
 @dataclass(frozen=True)

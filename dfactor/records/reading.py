@@ -120,7 +120,7 @@ def _from_parquet(place: Location, wanted: _Wanted) -> RecordTable:
     from dfactor.io.parquet import ParquetTable, read_frame  # Slow to import.
 
     file = ParquetTable.open(place)
-    columns = wanted.among(n for n in file.schema.names if not n.startswith("__index_level_"))
+    columns = wanted.among(name for name in file.schema.names if name not in file.counters)
     groups, graph = [group for group in file.groups if group.rows], Graph()
     if not groups:
         return _from_frame(file.frame(columns), wanted)

@@ -1,10 +1,12 @@
 """One reader of Parquet, under matrices, long tables and flows."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 import dfactor
+from dfactor.forecast.flows import FlowLayout, read_flows
 from dfactor.records.reading import stream
 
 X = np.random.default_rng(0).random((120, 4))
@@ -60,3 +62,22 @@ def test_partition_keys_and_a_named_range_are_labels(tmp_path):
     np.testing.assert_array_equal(
         pd.concat(stream(tmp_path / "range.parquet")), counted.reset_index()
     )
+
+
+@pytest.mark.parametrize(
+    "parts", [[FRAME[100:]], [FRAME[:50], FRAME[50:]], [FRAME[:50], FRAME.iloc[[60, 70, 99]]]]
+)
+def test_an_index_without_a_name_labels_the_rows(tmp_path, parts):
+    for number, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{number}.parquet")
+    opened, whole = dfactor.open(tmp_path), pd.concat(parts)
+    np.testing.assert_array_equal(opened, whole)
+    np.testing.assert_array_equal(opened["row"], whole.index)
+
+
+def test_neither_a_row_counter_nor_a_key_is_a_location(tmp_path):
+    times = pd.date_range("2024-01-30", periods=120, freq="h")
+    table = pd.concat([pd.Series(times, name="time"), FRAME.assign(month=times.month)], axis=1)
+    dd.from_pandas(table, npartitions=3).to_parquet(tmp_path, partition_on=["month"])
+    flows = read_flows(tmp_path, FlowLayout())
+    np.testing.assert_array_equal(flows.matrix.values, X)

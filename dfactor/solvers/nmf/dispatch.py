@@ -8,8 +8,8 @@ Solver      Loss              Data                  Options
 `weighted`  any               any                   any
 ==========  ================  ====================  ======================================
 
-The first two take weights by feature, but none by cell and no table of cells. Of tensors, only
-`squared` takes those without weights, and not with "mu". The first pass counts the gaps.
+The first two take weights by feature, but none by cell and no table of cells. `squared` also takes
+tensors, unless they have weights or "mu" is asked for. The first pass counts the gaps.
 """
 
 from dataclasses import replace
@@ -31,7 +31,7 @@ def solve(data: Blocks, problem: NMFProblem) -> NMFResult:
     if problem.sizes:
         size = 16 * problem.components * data.shape[0]
         data.require_whole(size, "the long factor, and a copy of it,", "Ask for fewer components")
-    if solver := _for_complete_data(data, problem):
+    if solver := _for_few_gaps(data, problem):
         scales = _feature_scales(problem)
         first = solver.begin(
             data if problem.feature_weights is None else _scaled(data, scales), problem
@@ -46,7 +46,7 @@ def solve(data: Blocks, problem: NMFProblem) -> NMFResult:
     return _solve_weighted(data, problem)
 
 
-def _for_complete_data(data: Blocks, problem: NMFProblem) -> ModuleType | None:
+def _for_few_gaps(data: Blocks, problem: NMFProblem) -> ModuleType | None:
     """The solver that takes this fit, unless the data turns out to have many gaps."""
     divergence, default = problem.divergence, problem.solver == "auto"
     if problem.listed or "weights" in data.aux_names or problem.ridge not in ("auto", 0):
