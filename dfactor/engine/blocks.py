@@ -14,9 +14,9 @@ from dask.utils import format_bytes
 
 from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.block import Block
-from dfactor.engine.partition import Pass, Step, merge, total_of
+from dfactor.engine.partition import Partition, Pass, Step, merge, total_of
 from dfactor.engine.passes import Passes, RowState, add_merges, add_tasks, send, task_name
-from dfactor.engine.plan import SOURCES, holds_sparse, row_bytes
+from dfactor.engine.plan import SOURCES, holds_sparse, is_remote, row_bytes
 from dfactor.engine.run import Run
 from dfactor.engine.source import BlockSource
 from dfactor.ops.arrays import Array, Rows, float_type, join
@@ -66,6 +66,11 @@ class Blocks:
     def resident(self) -> bool:
         """Whether passes after the first find all the data in memory."""
         return not self._source.lazy or self.shape[0] * self.row_bytes <= self._source.room
+
+    @property
+    def remote(self) -> bool:
+        """Whether a block that is not in memory comes from a remote store."""
+        return is_remote(self._source.x)
 
     def fits(self, nbytes: float) -> bool:
         """Whether a process has room for tasks that each build a total of this size."""
@@ -155,8 +160,7 @@ class Blocks:
         self, name: str, kernel: Callable[..., Rows], *model: Any, last: bool = False
     ) -> Rows:
         """One pass: the rows that the kernel returns for each block, in order, on the driver."""
-        numbered = self.reduce(name, _numbered, kernel, model, last=last)
-        return join([rows for _, rows in sorted(numbered, key=lambda pair: pair[0])])
+        return _in_order(self.reduce(name, _numbered, kernel, model, last=last))
 
     def take(self, index: Array) -> Rows:
         """One pass: the chosen rows of `x`, in the order of the data."""
@@ -175,12 +179,18 @@ class Blocks:
         if not source.lazy:
             return self.collect(name, kernel, *model, last=True)
         label, graph = task_name(self.run.method, name), dict(source.shared)
-        work = send(graph, label, self._pass(kernel, model), len(source.recipes))
+        # A task reads ahead only among its own blocks, whose results it holds until the last.
+        edges, size = source.plan.edges, (width or 1) * np.dtype(dtype).itemsize
+        step = min(source.plan.ahead, int(self.row_bytes // size)) or 1
+        firsts = range(0, len(source.recipes), step)
+        work = send(graph, label, self._pass(_numbered, (kernel, model)), len(firsts))
         tail = () if width is None else (width,)
-        for number, recipe in enumerate(source.recipes):
+        for number, first in enumerate(firsts):
             key: Any = (label, number, *(0 for _ in tail))
-            graph[key] = Task(key, total_of, work, source.bound([recipe]))
-        heights = tuple(stop - start for start, stop in pairwise(source.plan.edges))
+            graph[key] = Task(
+                key, _mapped, work, source.bound(source.recipes[first : first + step])
+            )
+        heights = tuple(stop - start for start, stop in pairwise([*edges[:-1:step], edges[-1]]))
         return self._lazy(graph, label, (heights, *((size,) for size in tail)), dtype)
 
     def reduce_lazily(
@@ -208,7 +218,8 @@ class Blocks:
         return da.Array(layers, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def _pass(self, kernel: Callable[..., Any], model: tuple[Any, ...]) -> Pass:
-        return Pass(kernel, model, self._source.prepare, self._steps, self.transposed, self.memory)
+        prepare, ahead = self._source.prepare, self._source.plan.ahead
+        return Pass(kernel, model, prepare, self._steps, self.transposed, self.memory, ahead)
 
     def _footprint(self, nbytes: float) -> float:
         """Each thread holds a running total and a new term; finished totals wait beside them."""
@@ -221,6 +232,14 @@ def _unchanged(block: Block, state: Any, kernel: Callable[..., T], model: Any) -
 
 def _numbered(block: Block, kernel: Callable[..., Rows], model: tuple[Any, ...]) -> list[Any]:
     return [(block.start, kernel(block, *model))]
+
+
+def _in_order(numbered: list[tuple[int, Rows]]) -> Rows:
+    return join([rows for _, rows in sorted(numbered, key=lambda pair: pair[0])])
+
+
+def _mapped(work: Pass, partition: Partition) -> Rows:
+    return _in_order(total_of(work, partition))
 
 
 def _chosen(block: Block, index: Array) -> Rows:

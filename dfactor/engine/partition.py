@@ -1,11 +1,13 @@
 """What one task does: stream its blocks through a kernel, into one running total."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from dask.typing import Key
 
+from dfactor.engine.ahead import read_ahead
 from dfactor.engine.backends import other_version
 from dfactor.engine.block import Block
 from dfactor.engine.process_settings import one_blas_thread, reused_memory
@@ -38,6 +40,8 @@ class Pass(Unique):
     transposed: bool
     memory: int = 0
     """The bytes that each process may hold."""
+    ahead: int = 0
+    """How many blocks to read while one is worked on."""
     cache: float | None = None
     """When this pass fills the cache: the bytes that it may keep, per block."""
     state: float | None = None
@@ -75,10 +79,11 @@ def stream(work: Pass, partition: Partition, states: Sequence[Any] | None = None
         raise other_version("A worker", VERSION, work.version)
     total, kept, updated = None, [], []
     room = (work.cache or 0) * len(partition.pieces)
-    with one_blas_thread(), reused_memory(work.memory):
+    arrivals = read_ahead(partition.pieces, work.ahead)
+    with one_blas_thread(), reused_memory(work.memory), closing(arrivals):
         for number, piece in enumerate(partition.pieces):
             stop_if_cancelled()
-            block = work.read(piece)
+            block = work.read(next(arrivals))
             if work.cache is not None and isinstance(piece, BlockRecipe):
                 if block.nbytes <= room:
                     piece, room = block, room - block.nbytes

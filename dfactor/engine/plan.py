@@ -19,6 +19,9 @@ ROW_BYTES = "dfactor-row-bytes"
 SOURCES = "dfactor-sources"
 """The one that names the places that a layer reads, which no output may replace."""
 
+REMOTE = "dfactor-remote"
+"""The one that says that those are not on a disk of this machine."""
+
 INLINE_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27
@@ -27,6 +30,8 @@ _TASKS_PER_THREAD = 2
 _CACHE_SHARE, _PLANNED_SHARE = 0.5, 0.8
 # A block is held as it was stored, as it was decoded, and once more by the kernel.
 _COPIES = 3
+# For each thread: the blocks on their way from a remote store, each as stored and as decoded.
+_AHEAD_BYTES, _AHEAD_SHARE = 2**28, 0.2
 # The size of a lazy sparse chunk is unknown until it is read.
 _ASSUMED_DENSITY = 0.1
 
@@ -42,6 +47,8 @@ class Plan:
     """Bytes of blocks that each process may keep between passes."""
     working: int
     """Bytes that each process holds of the blocks that it is working on."""
+    ahead: int = 0
+    """How many more blocks each task is reading meanwhile."""
 
     def beside(self, totals: float, memory: int) -> "Plan":
         """With no more cache than the blocks at work and these bytes of totals leave room for."""
@@ -51,6 +58,11 @@ class Plan:
 
 def is_lazy(array: Any) -> bool:
     return hasattr(array, "__dask_graph__")
+
+
+def is_remote(array: Any) -> bool:
+    layers = getattr(array.dask, "layers", {}) if is_lazy(array) else {}
+    return any(REMOTE in (layer.annotations or ()) for layer in layers.values())
 
 
 def holds_sparse(array: Any) -> bool:
@@ -103,7 +115,12 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
     threads = int(min(max(backend.memory // max(working, 1), 1), backend.threads))
     partitions = tasks * (max(ceil(size / _PARTITION_BYTES / tasks), 1) if is_lazy(x) else 1)
     partitions = min(partitions, len(edges) - 1)
-    return Plan(edges, partitions, threads, cache, int(threads * working)).beside(0, backend.memory)
+    ahead, block = 0, 2 * working / _COPIES
+    if any(map(is_remote, arrays)):
+        room = min(_AHEAD_BYTES, _AHEAD_SHARE * backend.memory / threads)
+        ahead = min(int(room // max(block, 1)), ceil((len(edges) - 1) / partitions) - 1)
+    working = threads * (working + ahead * block)
+    return Plan(edges, partitions, threads, cache, int(working), ahead).beside(0, backend.memory)
 
 
 def cuts_chunks(x: Any, plan: Plan) -> bool:

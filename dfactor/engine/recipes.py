@@ -24,7 +24,7 @@ from dask.typing import Key
 
 from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
-from dfactor.engine.plan import is_lazy
+from dfactor.engine.plan import is_lazy, is_remote
 from dfactor.engine.spill import fetch
 from dfactor.ops.arrays import Rows, as_rows, join, row_range, unmasked
 
@@ -69,13 +69,23 @@ class BlockRecipe(Unique):
     """Keys that other blocks need too. Their values are in `shared`, once bound."""
     costly: bool = False
     """Whether following it twice may be slow, or give another answer."""
+    remote: tuple[Key, ...] = ()
+    """Its tasks that only read, if the input is in a remote store."""
     shared: Mapping[Key, Any] = field(default_factory=dict)
+
+    def compute(self, key: Key) -> Any:
+        """One of the `remote` tasks."""
+        task = self.graph[key]
+        data = {
+            source: self.graph[source] for source in dask.core.get_dependencies(self.graph, key)
+        }
+        return dask.core.get(data | {key: task}, [key])[0]
 
     def read(self, transposed: bool) -> Block:
         chunks = dict(self.shared)
         if own_keys := [key for key in _chunk_keys(self.parts) if key in self.graph]:
-            inputs = {key: Task(key, fetch, self.shared[key]) for key in self.needs}
-            chunks.update(zip(own_keys, dask.core.get(self.graph | inputs, own_keys), strict=True))
+            graph = self.graph | {key: Task(key, fetch, self.shared[key]) for key in self.needs}
+            chunks.update(zip(own_keys, dask.core.get(graph, own_keys), strict=True))
         x, *others = self.parts
         aux = dict(zip(self.names, (_assemble(y, chunks, unmasked) for y in others), strict=True))
         return Block(self.start, _assemble(x, chunks, as_rows), aux, transposed)
@@ -106,11 +116,18 @@ def make_recipes(
             verdicts[layer] = is_repeatable(graph[key])
         return verdicts[layer]
 
+    def only_reads(key: Key) -> bool:
+        is_first = all(source not in shared and is_data(graph[source]) for source in needs[key])
+        return is_first and not is_data(graph[key]) and repeatable(key)
+
+    remote = any(map(is_remote, arrays))
     for start, chunks, top in zip(edges, parts, tops, strict=False):
         reached = _ancestors(top, needs, stop=shared.__contains__)
         private = {key: graph[key] for key in reached if key not in shared}
         costly = not all(map(repeatable, private))
-        recipes.append(BlockRecipe(start, names, chunks, private, tuple(reached & shared), costly))
+        reads = tuple(filter(only_reads, private)) if remote else ()
+        needed = tuple(reached & shared)
+        recipes.append(BlockRecipe(start, names, chunks, private, needed, costly, reads))
     return recipes, {key: graph[key] for key in _ancestors(shared, needs) if key in graph}
 
 

@@ -43,7 +43,7 @@ def detect(place: Location) -> Format:
 
 
 def starts_as(file: Location) -> Format:
-    head = file.fs.cat_file(file.path, 0, max(map(len, _MAGIC)))
+    head = file.read(0, max(map(len, _MAGIC)))
     return next((kind for magic, kind in _MAGIC.items() if head.startswith(magic)), "text")
 
 

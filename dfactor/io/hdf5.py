@@ -6,13 +6,15 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from dfactor.io.byte_ranges import FetchedFile
 from dfactor.store import Location
 from dfactor.store.location import not_visible
 from dfactor.store.stamps import Stamp, version_of
@@ -20,6 +22,7 @@ from dfactor.store.stamps import Stamp, version_of
 _HISTORY, _REMEMBERED = "dfactor-history", 20
 # In nanoseconds: a time that most file systems keep exactly.
 _TICK = 10**6
+_BLOCKS, _BLOCK_BYTES = 500, (2**14, 2**23)
 
 
 @contextmanager
@@ -27,7 +30,11 @@ def reading(place: Location) -> Iterator[Any]:
     """Through a Python file, so that it may be remote, or be open elsewhere as a backed AnnData."""
     if place.local and not place.exists():
         raise FileNotFoundError(not_visible(Path(place.path)))
-    with place.fs.open(place.path, "rb") as stream:
+    # Its records lie all over the file, so fsspec's long reads ahead would fetch it many times.
+    size = 0 if place.local else place.fs.size(place.path)
+    block = int(np.clip(size // _BLOCKS, *_BLOCK_BYTES))
+    options = {} if place.local else {"cache_type": "blockcache", "block_size": block, "size": size}
+    with place.fs.open(place.path, "rb", **options) as stream:
         try:
             file = h5py.File(stream, "r")
         except OSError as error:
@@ -45,16 +52,40 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     stamp: Stamp
+    chunks: tuple[int, ...] | None
+    pages: dict[int, bytes] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, dataset: Any, place: Location) -> "StoredArray":
-        return cls(
-            place, dataset.name, dataset.shape, dataset.dtype.newbyteorder("="), Stamp.of(place)
-        )
+        dtype = dataset.dtype.newbyteorder("=")
+        return cls(place, dataset.name, dataset.shape, dtype, Stamp.of(place), dataset.chunks)
 
     def __getitem__(self, where: tuple[slice, ...]) -> Any:
-        with self.stamp.unchanged(self._carried_over), reading(self.place) as file:
-            return file[self.name][where].astype(self.dtype, copy=False)
+        with self.stamp.unchanged(self._carried_over):
+            if not self.place.local and self.stamp.seen:
+                return self._fetch(where, self.stamp.seen[0]).astype(self.dtype, copy=False)
+            with reading(self.place) as file:
+                return file[self.name][where].astype(self.dtype, copy=False)
+
+    def _fetch(self, where: tuple[slice, ...], size: int) -> Any:
+        """Chunks that follow each other mostly lie so in the file, and one request gets them."""
+        stream = FetchedFile(self.place, size, self.pages)
+        starts = (
+            range(part.start // step * step, part.stop, step)
+            for part, step in zip(where, self.chunks or (), strict=False)
+        )
+        waiting = list(product(*starts))[::-1] if self.chunks else []
+
+        def read() -> Any:
+            with h5py.File(stream, "r") as file:
+                dataset = file[self.name]
+                while waiting:  # Nothing is decoded until all of it has come.
+                    with suppress(RuntimeError):  # A chunk that was never written.
+                        dataset.id.read_direct_chunk(waiting[-1])
+                    waiting.pop()
+                return dataset[where]
+
+        return stream.read_with(read, lambda: max(len(waiting) - 1, 0))
 
     def _carried_over(self) -> bool:
         """Whether the file has since been changed by `changing` alone, and not in this array."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise, product
 from math import prod
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 from uuid import uuid4
@@ -22,10 +23,11 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
 
 from dfactor.engine.backends import active_backend
-from dfactor.engine.plan import ROW_BYTES, SOURCES
+from dfactor.engine.plan import REMOTE, ROW_BYTES, SOURCES
 from dfactor.io.internals import is_in_memory
 from dfactor.ops.arrays import Array, Rows, csr, float_type
 from dfactor.store import Location
+from dfactor.store.location import at_once
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -67,11 +69,13 @@ def from_reader(
     meta: Any,
     source: Location | str | None,
     row_bytes: float | None = None,
+    *,
+    remote: bool = False,
 ) -> da.Array:
     """Each chunk is ``read(slices)``. Workers call it, so it must hold no open file."""
     spans = [[slice(*span) for span in pairwise([0, *accumulate(chunk)])] for chunk in chunks]
     calls = [(read, where) for where in product(*spans)]
-    return from_calls(calls, chunks, meta, source, row_bytes)
+    return from_calls(calls, chunks, meta, source, row_bytes, remote=remote)
 
 
 def from_calls(
@@ -80,11 +84,14 @@ def from_calls(
     meta: Any,
     source: Location | str | None,
     row_bytes: float | None = None,
+    *,
+    remote: bool = False,
 ) -> da.Array:
     """A function and its arguments for each chunk, in C order."""
     name = f"dfactor-read-{uuid4().hex}"
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
     notes = {SOURCES: source and (str(source),), ROW_BYTES: row_bytes}
+    notes[REMOTE] = remote or (isinstance(source, Location) and not source.local)
     layer = MaterializedLayer(
         {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)},
         annotations={note: value for note, value in notes.items() if value},
@@ -152,7 +159,10 @@ def lazy_compressed(
     edges = sorted({*np.searchsorted(ends, np.arange(0, ends[-1], step)).tolist(), 0, length})
     spans = list(pairwise(edges)) or [(0, 0)]
     read = _read_columns if by_column else _read_rows
-    calls = [(read, data, indices, indptr[a : b + 1], width, dtype, str(place)) for a, b in spans]
+    calls = [
+        (read, data, indices, indptr[a : b + 1], width, dtype, str(place), not place.local)
+        for a, b in spans
+    ]
     chunks = tuple(b - a for a, b in spans), (width,)
     meta = (sp.csc_matrix if by_column else sp.csr_matrix)((0, 0), dtype=dtype)
     row_bytes = float(ends[-1]) / max(shape[0], 1)
@@ -160,16 +170,22 @@ def lazy_compressed(
 
 
 def _read_rows(
-    data: Any, indices: Any, indptr: Array, width: int, dtype: np.dtype[Any], place: str
+    data: Any,
+    indices: Any,
+    indptr: Array,
+    width: int,
+    dtype: np.dtype[Any],
+    place: str,
+    remote: bool,
 ) -> Rows:
     where = (slice(int(indptr[0]), int(indptr[-1])),)
-    columns = indices[where]
+    columns, values = (at_once if remote else map)(itemgetter(where), (indices, data))
     # Compiled kernels trust the indices. As unsigned numbers, negative ones are the largest.
     if columns.size and columns.view(columns.dtype.str.replace("i", "u")).max() >= width:
         raise ValueError(f"{place} is damaged: it has an index beyond its shape")
     index_type = np.int32 if max(width, columns.size) < 2**31 else np.int64
     rows = csr(
-        data[where].astype(dtype, copy=False),
+        values.astype(dtype, copy=False),
         columns.astype(index_type, copy=False),
         (indptr - indptr[0]).astype(index_type),
         width,

@@ -12,33 +12,31 @@ import numpy as np
 import xarray as xr
 import zarr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-from dfactor.engine.plan import SOURCES
+from dfactor.engine.plan import REMOTE, SOURCES
 from dfactor.io.internals import unwrapped
-from dfactor.io.lazy_arrays import from_reader, row_chunks
+from dfactor.io.lazy_arrays import chunk_bytes, from_reader, row_chunks
 from dfactor.store import Location
 from dfactor.store.stamps import Stamp
 
 _DAMAGE = (RuntimeError, ValueError, EOFError, zlib.error, gzip.BadGzipFile)
 # Zarr decodes the chunks of one read side by side, and each read costs it a millisecond.
 _BATCH_BYTES = 2**23
+# Of one read, Zarr has only ten requests in flight.
+_BATCH_REQUESTS = 8
 
 
 class _Checked:
     """An array that was replaced, or that a worker cannot see, would read as other values."""
 
-    def __init__(self, array: Any, stored: zarr.Array[Any], place: Location) -> None:
+    def __init__(self, array: Any, stored: zarr.Array[Any]) -> None:
         self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
-        self.stored, self.place = stored, place
-        # Rewriting an array rewrites its first chunk. Appending to it mostly does not.
-        self._stamp = Stamp.of(place / stored.metadata.encode_chunk_key((0,) * stored.ndim), place)
-        if self._stamp.seen is None:
-            document = "zarr.json" if stored.metadata.zarr_format == 3 else ".zarray"
-            self._stamp = Stamp.of(place / document, place)
+        self.stored, self.place = stored, location_of(stored)
+        self._stamp = self.place and _stamp(stored, self.place)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._stamp.call(self._read, key)
+        return self._stamp.call(self._read, key) if self._stamp else self._read(key)
 
     def _read(self, key: Any) -> Any:
         try:
@@ -54,14 +52,28 @@ class _Checked:
             try:
                 self.stored[where]
             except _DAMAGE as error:
-                path = self.place / self.stored.metadata.encode_chunk_key(position)
+                path = (
+                    self.place or self.stored.store_path
+                ) / self.stored.metadata.encode_chunk_key(position)
                 kind = "shard" if self.stored.shards else "chunk"
                 raise ValueError(f"The {kind} {path} is damaged: {error}") from error
 
 
+def _stamp(stored: zarr.Array[Any], place: Location) -> Stamp:
+    """Rewriting an array rewrites its first chunk. Appending to it mostly does not."""
+    stamp = Stamp.of(place / stored.metadata.encode_chunk_key((0,) * stored.ndim), place)
+    document = "zarr.json" if stored.metadata.zarr_format == 3 else ".zarray"
+    return Stamp.of(place / document, place) if stamp.seen is None else stamp
+
+
 def checked(array: zarr.Array[Any]) -> Any:
+    return _Checked(array, array)
+
+
+def _is_remote(array: zarr.Array[Any]) -> bool:
+    """A store that dfactor does not know may be anywhere."""
     place = location_of(array)
-    return array if place is None else _Checked(array, array, place)
+    return not (place.local if place else isinstance(array.store, MemoryStore | ZipStore))
 
 
 def with_checked_reads(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
@@ -75,12 +87,13 @@ def with_checked_reads(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
         if not (isinstance(name, str) and name.startswith("original-") and name in layer):
             continue
         stored, unchanged = unwrapped(layer[name])
-        if not isinstance(stored, zarr.Array) or (place := location_of(stored)) is None:
+        if not isinstance(stored, zarr.Array):
             continue
-        places.append(str(place))
-        if not isinstance(layer[name], _Checked):
-            reader = _Checked(stored if unchanged else layer[name], stored, place)
-            layers[name] = MaterializedLayer({name: reader})
+        if not isinstance(reader := layer[name], _Checked):
+            reader = _Checked(stored if unchanged else reader, stored)
+            notes = {REMOTE: True} if _is_remote(stored) else None
+            layers[name] = MaterializedLayer({name: reader}, annotations=notes)
+        places += [str(reader.place)] if reader.place else []
     graph = HighLevelGraph(layers, graph.dependencies)
     return da.Array(graph, array.name, array.chunks, meta=array._meta), tuple(places)
 
@@ -91,12 +104,16 @@ def in_batches(array: da.Array) -> da.Array:
     reader = layers.get(source := f"original-{array.name}", {}).get(source)
     if len(layers) != 2 or not isinstance(reader, _Checked) or reader.shape != array.shape:
         return array
-    chunks = row_chunks(
-        array.shape, array.dtype.itemsize, tuple(map(int, array.chunksize)), _BATCH_BYTES
-    )
+    unit, remote = tuple(map(int, array.chunksize)), _is_remote(reader.stored)
+    most = _BATCH_BYTES
+    if (shards := reader.stored.shards) and prod(shards) * array.itemsize <= chunk_bytes():
+        unit = shards if reader.stored.shape == array.shape else unit
+    if remote:
+        most = min(most, _BATCH_REQUESTS * prod(unit) * array.itemsize)
+    chunks = row_chunks(array.shape, array.itemsize, unit, most)
     if prod(map(len, chunks)) >= array.npartitions:
         return array
-    return from_reader(reader.__getitem__, chunks, array._meta, reader.place)
+    return from_reader(reader.__getitem__, chunks, array._meta, reader.place, remote=remote)
 
 
 def with_checked_variables(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:

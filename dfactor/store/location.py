@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _PASSWORD = re.compile(r"://[^/:]*:(?!\d+/).*@")
-_REQUESTS = 32
+_REQUESTS, _CONNECTIONS = 32, 128
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
@@ -53,6 +53,14 @@ class _ExactNames(FsspecStore):
             await self.fs._rm_file(f"{self.path}/{key}")
 
 
+def with_connections(fs: Any) -> Any:
+    """S3's client keeps ten connections unless it is told otherwise, too few to hide its delay."""
+    if type(fs).__module__ != "s3fs.core" or "max_pool_connections" in fs.config_kwargs:
+        return fs
+    config = {**fs.config_kwargs, "max_pool_connections": _CONNECTIONS}
+    return type(fs)(*fs.storage_args, **fs.storage_options | {"config_kwargs": config})
+
+
 def not_visible(path: Path) -> str:
     return (
         f"{path} is not visible from this worker ({socket.gethostname()}). On a cluster, use a "
@@ -77,6 +85,7 @@ class Location:
         text = os.fspath(path)
         if "://" in text or text.startswith("file:"):
             fs, inner = fsspec.core.url_to_fs(text)
+            fs = with_connections(fs)
         else:  # Where fsspec would take "::" for a chain of file systems.
             fs, inner = fsspec.filesystem("file"), str(Path(text).expanduser())
         # A worker's current folder is not the client's, and a link must not hide an overlap.
@@ -125,9 +134,9 @@ class Location:
         except Exception as error:  # Each storage client has errors of its own.
             raise OSError(f"Cannot reach {self}: {error}") from error
 
-    def read(self) -> bytes:
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         with self.private():
-            return bytes(self.fs.cat_file(self.path))
+            return bytes(self.fs.cat_file(self.path, start=start, end=stop))
 
     def write(self, content: bytes) -> None:
         """Write one file, whole or not at all."""
@@ -194,7 +203,8 @@ class Location:
             ) from error
 
     def is_zarr(self) -> bool:
-        return any((self / marker).exists() for marker in _ZARR_MARKERS)
+        markers = [self / marker for marker in _ZARR_MARKERS]
+        return any((map if self.local else at_once)(Location.exists, markers))
 
     def files(self) -> list[str]:
         """Every file below, by its relative name."""

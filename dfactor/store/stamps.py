@@ -15,6 +15,8 @@ T = TypeVar("T")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "created")
 # Asking a remote store takes as long as a read, so it is given this share of the time.
 _SHARE_OF_TIME = 0.05
+_WHILE_ASKING = 1.0
+"""Seconds in which the other reads in flight do not ask too."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Stamp:
             raise
         due, began = _next_check(self.file.path, self.seen), time.monotonic()
         if self.file.local or began >= due[0]:
+            due[0] = began + _WHILE_ASKING
             self._verify(excused)
             due[0] = began + (time.monotonic() - began) / _SHARE_OF_TIME
 

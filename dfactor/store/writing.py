@@ -10,6 +10,7 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -28,6 +29,7 @@ QUICK: Any = {
     "configuration": {"cname": "lz4", "clevel": 5, "shuffle": "shuffle"},
 }
 """For data that passes will read: it decodes two to four times as fast as Zarr's default."""
+_WRITE_BYTES, _WRITE_CHUNKS = 2**25, 8
 _WRITES_IN_FLIGHT = 0.2
 _UNFINISHED = ".dfactor-unfinished"
 # Attributes travel with the data into the user's own stores, and a file does not. It lies beside
@@ -125,9 +127,16 @@ def consolidating() -> Iterator[None]:
 
 
 def to_zarr(dataset: xr.Dataset, place: Location, encoding: Any = None) -> None:
+    dataset, encoding = storable(dataset), dict(encoding or {})
+    for name, array in dataset.data_vars.items() if not place.local else ():
+        if array.chunks:  # Zarr has the chunks of one write in flight together.
+            first, *rest = chunks = array.data.chunksize
+            count = min(_WRITE_BYTES // max(prod(chunks) * array.dtype.itemsize, 1), _WRITE_CHUNKS)
+            encoding[name] = {"chunks": chunks} | encoding.get(name, {})
+            batched = array.data.rechunk((first * max(count, 1), *rest))
+            dataset = dataset.assign({name: array.copy(data=batched)})
     with consolidating():
-        store = place.store(read_only=False)
-        storable(dataset).to_zarr(store, mode="w", zarr_format=3, encoding=encoding)
+        dataset.to_zarr(place.store(read_only=False), mode="w", zarr_format=3, encoding=encoding)
 
 
 def storable(dataset: xr.Dataset) -> xr.Dataset:

@@ -10,8 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anndata
+import dask
 import fsspec
+import numpy as np
+import pandas as pd
 import pytest
+import s3fs
+import scipy.sparse as sp
 import xarray as xr
 from click.testing import CliRunner
 from distributed import Client
@@ -97,6 +103,38 @@ def test_from_s3_to_s3_through_workers_with_no_shared_disk(apart, caplog):
     assert not [name for name in fs.find("bucket") if "partial" in name or "unfinished" in name]
     assert not any(SECRET.encode() in content for content in fs.cat(fs.find("bucket")).values())
     assert SECRET not in caplog.text + "".join(result.output for result in results)
+
+
+def sparse_h5ad(x, path, **options):
+    anndata.AnnData(sp.csr_matrix(x)).write_h5ad(path, **options)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, path: pd.DataFrame(x).add_prefix("c").to_parquet(path, row_group_size=400),
+        lambda x, path: anndata.AnnData(x).write_h5ad(path),
+        sparse_h5ad,
+        lambda x, path: sparse_h5ad(x, path, compression="gzip"),
+    ],
+    ids=["parquet", "dense", "sparse", "gzip"],
+)
+def test_a_pass_over_a_file_on_s3_fetches_it_about_once(s3, tmp_path, monkeypatch, write):
+    x = np.random.default_rng(0).random((4000, 300))
+    write(x, path := tmp_path / "file")
+    fsspec.filesystem("s3").put_file(path, remote := f"s3://bucket/{tmp_path.name}")
+    call, fetched = s3fs.S3FileSystem._call_s3, []
+
+    async def counted(self, method, *arguments, **options):
+        answer = await call(self, method, *arguments, **options)
+        fetched.append(answer["ContentLength"] if method == "get_object" else 0)
+        return answer
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    with dask.config.set({"dfactor.memory-limit": "64MB", "num_workers": 2}):
+        model = dfactor.PCA(3, solver="covariance").fit(remote)
+    assert_allclose(model.components_, dfactor.PCA(3).fit(x).components_, atol=1e-8)
+    assert 0.9 < sum(fetched) / path.stat().st_size < 1.2
 
 
 def test_a_write_cut_short_on_s3_still_loads_and_does_not_block(s3, monkeypatch):

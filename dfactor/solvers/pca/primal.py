@@ -21,7 +21,7 @@ Solver: TypeAlias = Literal["covariance", "gram", "randomized"]
 
 # Costs are in units of one dense flop, on one core.
 _EIGEN = 25
-_READ_BYTE = 300
+_READ_BYTE, _REMOTE_BYTE = 300, 1500
 _SPARSE_FLOP = 3.5
 _SPARSE_ITEM = 8
 _KRYLOV_PASSES = 8
@@ -156,5 +156,5 @@ def choose_solver(data: Blocks, problem: PCAProblem, can_transpose: bool) -> Sol
     matrix = n * p * short * min(1, density**2 * SCATTER_COST) + _EIGEN * short**3
     krylov = 4 * n * p * start_width(problem, data) * (density * _SPARSE_FLOP if data.sparse else 1)
     if not data.resident:
-        krylov += _READ_BYTE * n * data.row_bytes
+        krylov += (_REMOTE_BYTE if data.remote else _READ_BYTE) * n * data.row_bytes
     return direct if matrix <= _KRYLOV_PASSES * krylov else "randomized"
