@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 # A pass makes a state beside the last one, and the one before is kept to retry a step.
 _STATES = 3
+_DRIVER_SHARE = 0.15
 
 
 class Blocks:
@@ -105,6 +106,14 @@ class Blocks:
                 "'dfactor.memory-limit'"
             )
         self._source.reserve(self.run.footprint + self.run.state)
+
+    def room_on_driver(self, wanted: float) -> float:
+        """How many of these bytes the driver can be sent and copy once. The cache makes way."""
+        granted = min(wanted, _DRIVER_SHARE * min(self.memory, local_backend().memory))
+        if self._source.backend.processes == 1:
+            self.run.state = max(self.run.state, 2 * granted)
+            self._source.reserve(self.run.footprint + self.run.state)
+        return granted
 
     def announce(self, solver: str, passes: str) -> None:
         """Say, for a plan, which solver is about to run and how many passes it expects.

@@ -15,6 +15,7 @@ from dfactor.models.non_negative import ranked, require_rank
 from dfactor.models.parameters import Amount, Count, RandomState, seed_of
 from dfactor.ops import nnls
 from dfactor.solvers.loop import Stop
+from dfactor.solvers.nmf.hals import Descent
 from dfactor.solvers.nmf.objective import Factor
 from dfactor.solvers.nmf.restarts import Restarts, consensus
 from dfactor.solvers.projection import Projection
@@ -115,23 +116,25 @@ class ConsensusNMF(Decomposition):
             descents, passes = shared.on_all_rows(descents)
             medians, stability = consensus(descents)
             # Medians taken feature by feature need not fit together: refit W to them, then H.
-            final = shared.descent_from(Factor.of(medians), descents[0].dtype)
+            final = shared.descent_from(
+                Descent(Factor.of(medians), descents[0].objective, descents[0].dtype)
+            )
             final.tell(shared.evaluate([final.ask()])[0])
         iterations = passes or iterations
         self._warn_unless(iterations < self.max_iter)
 
-        h = np.where(shared.survey.present, final.best.h, np.nan)
+        h = np.where(shared.first.survey.present, final.best.h, np.nan)
         order, h, sizes, _ = ranked(h, final.best.lengths, final.totals, self.normalize)
         return self._learn(
             {FEATURE: matrix.features},
             matrix.sources,
             components_=h.astype(matrix.dtype),
             stability_=stability[order],
-            weights_=shared.unit * sizes,
-            restart_errors_=shared.unit * np.sqrt([descent.error for descent in descents]),
-            reconstruction_err_=shared.unit * float(np.sqrt(final.error)),
+            weights_=shared.first.unit * sizes,
+            restart_errors_=shared.first.unit * np.sqrt([descent.error for descent in descents]),
+            reconstruction_err_=shared.first.unit * float(np.sqrt(final.error)),
             n_components_=k,
-            n_samples_=shared.survey.rows,
+            n_samples_=shared.first.survey.rows,
             n_iter_=iterations,
             n_passes_=run.passes,
         )

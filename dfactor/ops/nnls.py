@@ -11,8 +11,8 @@ import scipy.optimize
 
 from dfactor.ops.arrays import Array
 from dfactor.ops.jit import inner, kernel
+from dfactor.ops.pivoting import pivot
 from dfactor.ops.simd import (
-    RUN,
     WIDTH,
     add_scaled,
     aligned_zeros,
@@ -21,12 +21,12 @@ from dfactor.ops.simd import (
     non_negative,
     quotient,
     run_length,
+    run_rows,
     store,
     zero,
 )
 
-_TILE = RUN * WIDTH
-_EXACT_ROUNDS = (20, 40, 120, 400)
+_BEFORE_PIVOTS, _AFTER_PIVOTS = 3, 100
 _EXACT_TOL = 1e-10
 
 _TOL = 1e-11
@@ -52,15 +52,18 @@ def approximate(gram: Array, rhs: Array, sweeps: int, inverse: Array | None = No
     return _solved(gram, rhs, np.empty(rhs.shape, rhs.dtype), sweeps, inverse)
 
 
+def pivoted(gram: Array, rhs: Array, inverse: Array | None = None) -> Array:
+    """The solution, unless G is all but singular. Sweeps suggest where its zeros are."""
+    return pivot(gram, rhs, approximate(gram, rhs, _BEFORE_PIVOTS, inverse))
+
+
 def exact(gram: Array, rhs: Array) -> Array:
     """The solution in float64. Each row stops by itself, so its neighbours do not change it."""
     rhs = np.asarray(rhs, np.float64)
-    w = approximate(gram, rhs, _EXACT_ROUNDS[0])
+    w = pivoted(gram, rhs)
     rows = _unsolved(gram, rhs, w)
-    for sweeps in _EXACT_ROUNDS[1:]:
-        if not len(rows):
-            return w
-        w[rows] = sweep(gram, rhs[rows], w[rows], sweeps)
+    if len(rows):
+        w[rows] = sweep(gram, rhs[rows], w[rows], _AFTER_PIVOTS)
         rows = rows[_unsolved(gram, rhs[rows], w[rows])]
     if len(rows):
         values, vectors = np.linalg.eigh(gram)
@@ -80,9 +83,9 @@ def _unsolved(gram: Array, rhs: Array, w: Array) -> Array:
 
 
 def _solved(gram: Array, rhs: Array, w: Array, sweeps: int, inverse: Array) -> Array:
-    # A tile is laid out k x rows, so one coordinate of all its rows is RUN vectors, whose
+    # A tile is laid out k x rows, so one coordinate of all its rows is a run of vectors, whose
     # independent sums hide the latency of each multiply-add.
-    work = aligned_zeros((3, RUN * len(gram), WIDTH), w.dtype)
+    work = aligned_zeros((3, len(gram), WIDTH * run_rows(8 * w.itemsize)), w.dtype)
     gram, rhs = np.ascontiguousarray(gram, np.float64), np.ascontiguousarray(rhs)
     _solve(gram, rhs, w, sweeps, inverse, work, np.empty((2, *gram.shape), w.dtype))
     return w
@@ -94,62 +97,69 @@ def _solve(
 ) -> None:
     """From `w`, unless there is an `inverse`."""
     (n, k), tile, target, spare = rhs.shape, work[0], work[1], work[2]
-    coupling, whole = matrices[0], matrices[1]
+    coupling, whole, run = matrices[0], matrices[1], run_length(work)
     for r in range(k):
         for s in range(k):
             whole[r, s] = gram[r, s]
             coupling[r, s] = -gram[r, s] / gram[r, r] if r != s and gram[r, r] != 0 else 0
-    for first in range(0, n, _TILE):
-        height = min(_TILE, n - first)
+    for first in range(0, n, run * WIDTH):
+        height = min(run * WIDTH, n - first)
         _turn_in(rhs, first, height, target)
         if len(inverse):
             _start(whole, inverse, target, tile, spare)
         else:
             _turn_in(w, first, height, tile)
-        for row in range(RUN * k):
-            diagonal = gram[row // RUN, row // RUN]
+        for row in range(run * k):
+            diagonal = gram[row // run, row // run]
             scaled = add_scaled(zero(tile), 1 / diagonal if diagonal else 0.0, load(target, row))
             store(target, row, scaled)
         for _ in range(sweeps):
             _multiply(coupling, tile, target, tile, np.bool_(True))
-        for i in range(height):
-            for r in range(k):
-                w[first + i, r] = tile[RUN * r + i // WIDTH, i % WIDTH]
+        for i in range(np.uint64(height)):
+            for r in range(np.uint64(k)):
+                w[np.uint64(first) + i, r] = tile[r, i]
 
 
 @inner
 def _turn_in(rows: Array, first: int, height: int, tile: Array) -> None:
-    for i in range(_TILE):
-        for r in range(rows.shape[1]):
-            tile[RUN * r + i // WIDTH, i % WIDTH] = rows[first + i, r] if i < height else 0
+    """Lanes past the last row repeat it."""
+    for i in range(tile.shape[1]):
+        row = np.uint64(first + min(i, height - 1))
+        for r in range(len(tile)):
+            tile[r, i] = rows[row, r]
 
 
 @inner
 def _start(gram: Array, inverse: Array, target: Array, tile: Array, spare: Array) -> None:
     """Clipping overshoots when G is ill-conditioned. The best multiple is never worse than zero."""
-    for row in range(len(spare)):
+    run = run_length(tile)
+    for row in range(run * len(gram)):
         store(spare, row, zero(spare))
     _multiply(inverse, target, spare, tile, np.bool_(True))
     _multiply(gram, tile, spare, spare, np.bool_(False))
-    for part in range(RUN):
+    for part in range(run):
         gain, curvature = zero(tile), zero(tile)
-        for row in range(part, len(tile), RUN):
-            gain = add_scaled(gain, load(tile, row), load(target, row))
-            curvature = add_scaled(curvature, load(tile, row), load(spare, row))
+        for r in range(len(gram)):
+            gain = add_scaled(gain, load(tile, run * r + part), load(target, run * r + part))
+            curvature = add_scaled(
+                curvature, load(tile, run * r + part), load(spare, run * r + part)
+            )
         multiple = non_negative(quotient(gain, curvature))  # Also 0 for 0 / 0.
-        for row in range(part, len(tile), RUN):
-            store(tile, row, add_scaled(zero(tile), multiple, load(tile, row)))
+        for r in range(len(gram)):
+            store(
+                tile, run * r + part, add_scaled(zero(tile), multiple, load(tile, run * r + part))
+            )
 
 
 @inner
 def _multiply(matrix: Array, source: Array, base: Array, out: Array, clip: np.bool_) -> None:
     """out = base + matrix @ source, a row at a time. If `out` is `source`, that is a sweep."""
-    for part in range(0, RUN, run_length(out)):
-        for r in range(len(matrix)):
-            total = load_run(base, RUN * r + part)
-            for s in range(len(matrix)):
-                total = add_scaled(total, matrix[r, s], load_run(source, RUN * s + part))
-            store(out, RUN * r + part, non_negative(total) if clip else total)
+    run = run_length(out)
+    for r in range(len(matrix)):
+        total = load_run(base, run * r)
+        for s in range(len(matrix)):
+            total = add_scaled(total, matrix[r, s], load_run(source, run * s))
+        store(out, run * r, non_negative(total) if clip else total)
 
 
 def descend(

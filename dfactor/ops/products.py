@@ -17,7 +17,7 @@ _CACHED_CELLS = 2**16
 def tile_height(x: Rows) -> int:
     """Rows of a tile that stays in cache between two products, yet is worth a call to BLAS."""
     if is_sparse(x):
-        return _SPARSE_TILE
+        return max(_SPARSE_TILE, 2 * int(x.shape[1]))
     return int(min(max(2**20 // max(x.shape[1], 1), 1024), 8192))
 
 
@@ -27,11 +27,15 @@ def times(x: Rows, b: Array) -> Array:
         if x.dtype == b.dtype or not len(x):
             return np.asarray(x @ b)
         return np.concatenate([tile.astype(b.dtype) @ b for tile in tiles(x, tile_height(x))])
-    panels = to_panels(b)
-    out = aligned_zeros((len(panels), x.shape[0], WIDTH), b.dtype)
+    return times_panels(x, to_panels(b), b.shape[1])
+
+
+def times_panels(x: Rows, panels: Array, width: int) -> Array:
+    """x b for a sparse x, from `to_panels(b)`."""
+    out = aligned_zeros((len(panels), x.shape[0], WIDTH), panels.dtype)
     for panel, result in zip(panels, out, strict=True):
         _gather(x.data, x.indices, x.indptr, panel, result)
-    return from_panels(out, b.shape[1])
+    return from_panels(out, width)
 
 
 def centred_times(x: Rows, centre: Array | None, basis: Array) -> Array:
@@ -53,19 +57,24 @@ def centred_times(x: Rows, centre: Array | None, basis: Array) -> Array:
 def transposed_times(x: Rows, y: Array) -> Array:
     """x' y"""
     height = tile_height(x)
-    if not is_sparse(x) and len(x) <= height:
+    if is_sparse(x):
+        return _sparse_transposed_times(x, y)
+    if len(x) <= height:
         return np.asarray(y.T @ x.astype(y.dtype, copy=False), np.float64).T
     # Laid out as each term comes, since adding across layouts costs as much as a thin product.
-    total = np.zeros((x.shape[1], y.shape[1]), order="C" if is_sparse(x) else "F")
+    total = np.zeros((x.shape[1], y.shape[1]), order="F")
     for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):
-        if is_sparse(x):
-            panels = to_panels(part)
-            out = aligned_zeros((len(panels), x.shape[1], WIDTH), y.dtype)
-            for panel, result in zip(panels, out, strict=True):
-                _scatter(tile.data, tile.indices, tile.indptr, panel, result)
-            total += from_panels(out, y.shape[1])
-        else:
-            total += (part.T @ tile.astype(y.dtype, copy=False)).T
+        total += (part.T @ tile.astype(y.dtype, copy=False)).T
+    return total
+
+
+def _sparse_transposed_times(x: Rows, y: Array) -> Array:
+    """One panel of sums at a time, so that it stays in cache and is paged in once."""
+    total, out = np.zeros((x.shape[1], y.shape[1])), aligned_zeros((x.shape[1], WIDTH), y.dtype)
+    height = tile_height(x)
+    for tile, part in zip(tiles(x, height), tiles(y, height), strict=True):
+        for first, panel in zip(range(0, y.shape[1], WIDTH), to_panels(part), strict=True):
+            _scatter(tile.data, tile.indices, tile.indptr, panel, out, total, first)
     return total
 
 
@@ -79,7 +88,9 @@ def to_panels(b: Array) -> Array:
 
 
 def from_panels(panels: Array, width: int) -> Array:
-    return panels.transpose(1, 0, 2).reshape(panels.shape[1], len(panels) * WIDTH)[:, :width]
+    if len(panels) == 1:
+        return np.asarray(panels[0, :, :width])
+    return np.concatenate([*panels[:-1], panels[-1, :, : width - WIDTH * (len(panels) - 1)]], 1)
 
 
 @kernel
@@ -92,9 +103,17 @@ def _gather(data: Array, indices: Array, indptr: Array, b: Array, out: Array) ->
 
 
 @kernel
-def _scatter(data: Array, indices: Array, indptr: Array, y: Array, out: Array) -> None:
+def _scatter(
+    data: Array, indices: Array, indptr: Array, y: Array, out: Array, total: Array, first: int
+) -> None:
+    """Adds to the columns of `total` from `first` on. `out` is zero before and after."""
     for i in range(len(indptr) - 1):
         row = load(y, i)
         for s in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             j = indices[s]
             store(out, j, add_scaled(load(out, j), data[s], row))
+    width = np.uint64(min(WIDTH, total.shape[1] - first))
+    for column in range(len(out)):
+        for r in range(width):
+            total[column, np.uint64(first) + r] += out[column, r]
+        store(out, column, zero(out))

@@ -1,5 +1,6 @@
 """Random draws that depend on the global row alone, and so not on how the data is chunked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,8 @@ class Sample:
     priority: Array
     threshold: float
     """The highest priority left out; 0 while the sample holds every row that has mass."""
+    share: float = 0.0
+    """The least chance that any row with mass had, once the sample has been `widened`."""
 
     @classmethod
     def draw(cls, x: Rows, index: Array, mass: Array, size: int, seed: int) -> "Sample":
@@ -60,7 +63,27 @@ class Sample:
     @property
     def weights(self) -> Array:
         """How many rows of the data each row stands for."""
-        return np.maximum(1, self.threshold / self.mass)
+        weights = np.maximum(1, self.threshold / self.mass)
+        return np.minimum(weights, 1 / self.share) if self.share else weights
+
+    @classmethod
+    def even(cls, x: Rows, index: Array, mass: Array, share: float, seed: int) -> "Sample":
+        """That share of the rows, whatever their mass. Blocks need not know of each other."""
+        draws = uniform(seed, index)
+        kept = np.flatnonzero((draws < share) & (mass > 0))
+        return cls(len(kept), x[kept], index[kept], mass[kept], (mass / draws)[kept], 0.0, share)
+
+    def widened(self, parts: Sequence["Sample"], seed: int) -> "Sample":
+        """With the rows of the `even` samples of all the blocks, drawn with the same seed."""
+        share = parts[0].share
+        heavy = np.flatnonzero(uniform(seed, self.index) >= share)
+        parts = sorted((part for part in parts if part.size), key=lambda part: part.index[0])
+        index, mass, priority = (
+            np.concatenate([getattr(self, name)[heavy], *(getattr(part, name) for part in parts)])
+            for name in ("index", "mass", "priority")
+        )
+        x = join([self.x[heavy], *(part.x for part in parts)])
+        return Sample(len(index), x, index, mass, priority, self.threshold, share)
 
     def _trimmed(self) -> "Sample":
         threshold = self.threshold

@@ -20,8 +20,7 @@ WIDTH = 32
 _CACHE_LINE = 64
 # Half of the vector registers. Running sums of more than that would spill to memory.
 _SUM_BITS = 8192 if "+avx512f" in codegen.get_host_cpu_features() else 2048
-RUN = 4
-"""The most rows that `load_run` takes at once."""
+_LONGEST_RUN = 4
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
@@ -75,28 +74,29 @@ def _build_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.load(_address(context, builder, signature, args, vector), align=4, typ=vector)
 
 
-def _run_length(array: Any) -> int:
-    return int(min(_SUM_BITS // (WIDTH * array.dtype.bitwidth), RUN))
+def run_rows(bits: int) -> int:
+    """How many rows of floats of that size this CPU can sum in registers."""
+    return min(_SUM_BITS // (WIDTH * bits), _LONGEST_RUN)
 
 
 @_operation
 def load(_: Any, array: Any, row: Any) -> Any:
-    """``array[row]``, of a C-ordered (rows, WIDTH) array."""
+    """``array.reshape(-1, WIDTH)[row]``, of a C-ordered array."""
     return Vector(array.dtype)(array, row), _build_load
 
 
 @_operation
 def run_length(_: Any, array: Any) -> Any:
-    """How many rows of this float type this CPU can sum in registers. It divides `RUN`."""
+    """`run_rows` of the array's float type, as a constant."""
     return types.intp(array), lambda context, *_: context.get_constant(
-        types.intp, _run_length(array)
+        types.intp, run_rows(array.dtype.bitwidth)
     )
 
 
 @_operation
 def load_run(_: Any, array: Any, row: Any) -> Any:
     """``array[row : row + run_length(array)]``, as one vector."""
-    return Vector(array.dtype, _run_length(array))(array, row), _build_load
+    return Vector(array.dtype, run_rows(array.dtype.bitwidth))(array, row), _build_load
 
 
 @_operation

@@ -1,5 +1,9 @@
 """The first pass of every fit of nearly complete data: it checks the cells, counts the gaps, and
-draws a sample of the rows."""
+draws two samples of the rows.
+
+A solver finds its way on the small sample, and converges on the large one. What is then left for
+the passes is the error of sampling, whose share of the loss is about components / rows.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,11 +13,16 @@ import numpy as np
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array
 from dfactor.ops.sampling import Sample
+from dfactor.solvers.loop import Stop
 from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.screening import Survey, are_few, clean, clean_blocks, screen
 
 _SAMPLE_ROWS = 4000
 _ROWS_PER_COMPONENT = 100
+_LARGE_SHARE, _LARGEST_SHARE = 0.1, 0.3
+_LARGE_ROWS, _LARGE_ROWS_PER_COMPONENT = 30_000, 600
+_LEAST_GROWTH = 2.5
+_DEAREST_PASS = 10
 _SAMPLE_CELLS = 2**20
 _SLICES_PER_COMPONENT = 10
 
@@ -22,8 +31,10 @@ _SLICES_PER_COMPONENT = 10
 class FirstPass:
     data: Blocks
     """Without the empty rows, with zeros in the columns that are not `present`, and divided by
-    `unit`. So is the sample."""
+    `unit`. So are the samples."""
     sample: Sample
+    large: Sample | None
+    """Unless the data is not much larger than it would be, or there is no room."""
     survey: Survey
     present: Array
     unit: float
@@ -32,19 +43,31 @@ class FirstPass:
     @classmethod
     def of(cls, data: Blocks, problem: NMFProblem, rows: int = _SAMPLE_ROWS) -> "FirstPass":
         """The sample has about that many `rows`, or more for a high rank."""
-        survey, sample = data.reduce(
-            "sample", _draw, _sample_size(data, problem, rows), problem.seed
-        )
+        size = _sample_size(data, problem, rows)
+        share = _large_share(data, problem, size)
+        survey, sample, parts = data.reduce("sample", _draw, size, share, problem.seed)
+        large = sample.widened(parts, problem.seed) if share and sample.threshold else None
+        del parts
         survey.require_values()
         if not survey.energy:
             raise ValueError("Every value of the data is zero, so it has no components")
         # In a tensor, a column without values is gaps like any others: its factors are shared.
         present, drop = survey.present | bool(problem.sizes), survey.empty_rows > 0
-        data, x = clean_blocks(data, present, drop), clean(Block(0, sample.x), present, drop).x
+        data = clean_blocks(data, present, drop)
         exponent = round(np.log2(survey.energy / survey.rows / survey.present.sum()) / 2)
         if (unit := 2.0**exponent if abs(exponent) > 12 else 1.0) != 1:
-            data, x = data.with_step(partial(_divided, unit=unit)), x / unit
-        return cls(data, replace(sample, x=x), survey, present, unit)
+            data = data.with_step(partial(_divided, unit=unit))
+
+        def ready(drawn: Sample) -> Sample:
+            x = clean(Block(0, drawn.x), present, drop=False).x
+            return replace(drawn, x=x if unit == 1 else x / unit)
+
+        return cls(data, ready(sample), large and ready(large), survey, present, unit)
+
+    def on_passes(self, stop: Stop) -> Stop:
+        """A pass costs many iterations on the large sample, and must gain as much to go on."""
+        cost = 1 / self.large.share if self.large else 1
+        return replace(stop, tol=stop.tol * min(cost, _DEAREST_PASS))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,11 +105,23 @@ def _sample_size(data: Blocks, problem: NMFProblem, rows: int) -> int:
     return wanted
 
 
-def _draw(block: Block, size: int, seed: int) -> tuple[Survey, Sample]:
+def _large_share(data: Blocks, problem: NMFProblem, small: int) -> float:
+    n, least = data.shape[0], _LEAST_GROWTH * small
+    if problem.solver == "mu" or problem.given_h is not None or least > _LARGEST_SHARE * n:
+        return 0.0
+    most = max(_LARGE_ROWS, _LARGE_ROWS_PER_COMPONENT * problem.components)
+    wanted = max(min(_LARGE_SHARE * n, most), least)
+    rows = data.room_on_driver(wanted * data.row_bytes) / data.row_bytes
+    return rows / n if rows > 1.5 * small else 0.0
+
+
+def _draw(block: Block, size: int, share: float, seed: int) -> tuple[Survey, Sample, list[Sample]]:
     screened = screen(block, non_negative=True)
     mass = np.zeros(block.x.shape[0])  # A row of no mass is never drawn.
     mass[np.searchsorted(block.index, screened.block.index)] = screened.energy
-    return screened.survey, Sample.draw(block.x, block.index, mass, size, seed)
+    rows = block.x, block.index, mass
+    parts = [Sample.even(*rows, share, seed)] if share else []
+    return screened.survey, Sample.draw(*rows, size, seed), parts
 
 
 def _divided(block: Block, unit: float) -> Block:

@@ -66,7 +66,7 @@ class SquaredObjective:
 
     def gram_for_w(self, factor: Factor) -> Array:
         """G of each row's problem, whose right-hand side is ``x H' - l1_w``."""
-        gram: Array = factor.h @ factor.h.T
+        gram: Array = (factor.h @ factor.h.T).astype(np.float64, copy=False)
         return gram + self.terms_for_w(factor).quadratic if self.penalty.active else gram
 
     def terms_for_w(self, factor: Factor) -> Terms:
@@ -83,7 +83,11 @@ class SquaredObjective:
         return sums.gram + terms.quadratic, terms.linear
 
     def squared_error(self, sums: GramSums, h: Array) -> float:
-        fit = 2 * np.einsum("ij,ij->", sums.cross, h) - np.vdot(sums.gram, h @ h.T)
+        return self.error_of(sums, h @ h.T, float(np.einsum("ij,ij->", sums.cross, h)))
+
+    def error_of(self, sums: GramSums, h_gram: Array, inner: float) -> float:
+        """From H H', and the inner product of H with W'X."""
+        fit = 2 * inner - np.vdot(sums.gram, h_gram)
         return max(self.energy + sums.filled - float(fit), 0.0)
 
     def cost(self, sums: GramSums, h: Array) -> float:

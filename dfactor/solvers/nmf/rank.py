@@ -75,10 +75,10 @@ def scan(
         stability.append(consensus(descents)[1].min())
     leaders = shared.on_all_rows(leaders)[0]
 
-    present = shared.survey.present
+    present = shared.first.survey.present
     order = np.random.default_rng(seed).permutation(np.flatnonzero(present))
     folds = [np.sort(fold) for fold in np.array_split(order, min(_FOLDS, len(order)))]
-    model = [descent.best.h for descent in leaders], folds, present, shared.unit
+    model = [descent.best.h for descent in leaders], folds, present, shared.first.unit
     held = data.with_step(partial(split, held=True))
     rows, energy, sums, products = held.reduce("held out", _held_out, *model, last=True)
     if rows < 2 or not energy:

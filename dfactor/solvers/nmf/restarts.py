@@ -14,8 +14,7 @@ from dfactor.solvers.nmf.hals import Descent, Query
 from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.sample import SampleProblem
-from dfactor.solvers.nmf.squared import SAMPLE_ITERATIONS, block_sums
-from dfactor.solvers.screening import Survey
+from dfactor.solvers.nmf.squared import SAMPLE_ITERATIONS, block_sums, on_sample, onward, refined
 
 _MATCHING_ROUNDS = 10
 _NEIGHBOURS = 0.3
@@ -26,71 +25,84 @@ _ALIKE = 0.05
 class _OneThread(SampleProblem):
     """The threads each take whole restarts, which shares out the updates of H as well."""
 
-    def evaluate(self, queries: list[Query]) -> list[GramSums]:
-        return [query.sums(self.x, self.scale) for query in queries]
+    def _slabs(self, k: int) -> list[slice]:
+        return [slice(0, len(self.scale))]
 
 
 @dataclass(frozen=True)
 class Restarts:
-    data: Blocks
-    """Cleaned, and divided by `unit`."""
+    first: FirstPass
     sample: SampleProblem
-    whole: bool
-    """Whether the sample is all the data."""
-    survey: Survey
-    unit: float
+    large: SampleProblem | None
     stop: Stop
     seed: int
 
     @classmethod
     def open(cls, data: Blocks, k: int, stop: Stop, seed: int) -> "Restarts":
         """One pass, which checks the data and draws a sample that can bear `k` components."""
-        data.announce("hals, with shared restarts", "1, then mostly 3 to 10 if the data is sampled")
+        data.announce("hals, with shared restarts", "1, then mostly 2 to 6 if the data is sampled")
         first = FirstPass.of(data, NMFProblem(k, seed=seed))
-        sample, survey, objective = first.sample, first.survey, SquaredObjective(first.energy)
-        if not survey.few_gaps(k):
-            survey.require_complete(data.run.method)
-        small = _OneThread(sample.x, sample.weights, objective)
-        stop = replace(stop, noise=1e-14 * objective.energy)
-        return cls(first.data, small, not sample.threshold, survey, first.unit, stop, seed)
+        if not first.survey.few_gaps(k):
+            first.survey.require_complete(data.run.method)
+        objective, large = SquaredObjective(first.energy), first.large
+        return cls(
+            first,
+            _OneThread(first.sample.x, first.sample.weights, objective),
+            _OneThread(large.x, large.weights, objective) if large else None,
+            replace(stop, noise=1e-14 * objective.energy),
+            seed,
+        )
+
+    @property
+    def whole(self) -> bool:
+        """Whether the sample is all the data."""
+        return not self.first.sample.threshold
 
     def on_sample(self, k: int, count: int) -> tuple[list[Descent], int]:
         """`count` random starts, each at its optimum on the sample; and the most iterations."""
         limit = self.stop.max_iter if self.whole else SAMPLE_ITERATIONS
         stop = replace(self.stop, max_iter=limit, patience=3)
+        sketch = self.sample.sketch(k, self.seed)
 
         def fit(number: int) -> tuple[Descent, int]:
             start = self.sample.random_start(k, np.random.default_rng([self.seed, k, number]))
-            outcome = self.sample.search(start, stop)
+            outcome = self.sample.search(start, stop, sketch=sketch)
             return outcome.model, len(outcome.losses)
 
         descents, iterations = zip(*spread(fit, range(count)), strict=True)
         return list(descents), max(iterations)
 
+    def on_large_sample(self, rough: Sequence[Descent]) -> list[Descent]:
+        if (large := self.large) is None:
+            return list(rough)
+        return spread(lambda fit: refined(large, fit.best, on_sample(self.stop)), rough)
+
     def on_all_rows(self, rough: Sequence[Descent]) -> tuple[list[Descent], int]:
         """Go on with passes over all rows, and count them. A start leaves once it has converged."""
         if self.whole:
             return list(rough), 0
-        descents = [self.descent_from(descent.best, descent.dtype) for descent in rough]
+        descents = [self.descent_from(fit) for fit in self.on_large_sample(rough)]
         moving: dict[Descent, list[float]] = {descent: [] for descent in descents}
-        passes = 0
-        while moving and passes < self.stop.max_iter:
+        passes, stop = 0, self.first.on_passes(self.stop)
+        while moving and passes < stop.max_iter:
             passes += 1
             evaluated = self.evaluate([descent.ask() for descent in moving])
             for (descent, losses), sums in zip(moving.items(), evaluated, strict=True):
+                if self.large and passes == 1:
+                    losses.append(descent.loss_at_trial(sums))
                 if descent.tell(sums):
                     losses.append(descent.loss)
-            self.data.report(min(descent.loss for descent in descents) * self.unit**2)
-            moving = {d: losses for d, losses in moving.items() if not self.stop.reached(losses)}
+            self.first.data.report(min(descent.loss for descent in descents) * self.first.unit**2)
+            moving = {d: losses for d, losses in moving.items() if not stop.reached(losses)}
         return descents, passes
 
-    def descent_from(self, start: Factor, dtype: np.dtype) -> Descent:
-        return Descent(start, SquaredObjective(self.survey.energy / self.unit**2), dtype)
+    def descent_from(self, fit: Descent) -> Descent:
+        return onward(fit, self.sample, self.first, self.first.on_passes(self.stop))
 
     def evaluate(self, queries: list[Query]) -> Sequence[GramSums]:
         if self.whole:
             return self.sample.evaluate(queries)
-        return self.data.reduce("restarts", block_sums, queries)
+        return self.first.data.reduce("restarts", block_sums, queries)
 
 
 def consensus(descents: Sequence[Descent]) -> tuple[Array, Array]:

@@ -1,9 +1,10 @@
 """NMF of data with few gaps or none under the squared loss.
 
-The default solver converges on the sample that the first pass drew, and a few passes over all the
-data finish the job.
+The default solver converges on the samples that the first pass drew. A pass or two over all the
+data then finish the job, and check that it is done.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.first_pass import FirstPass
-from dfactor.solvers.nmf.hals import Descent, Query, descend
+from dfactor.solvers.nmf.hals import PIVOTS, W_SWEEPS, Descent, Query, descend
 from dfactor.solvers.nmf.multiplicative import multiplicative
 from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 from dfactor.solvers.nmf.problem import NMFProblem, NMFResult
@@ -34,7 +35,7 @@ def begin(data: Blocks, problem: NMFProblem) -> FirstPass:
         data.require_state(problem.components * data.dtype.itemsize * problem.restarts)
         data.announce("mu", "1, then one an iteration; more if the first finds many gaps")
     else:
-        data.announce("hals", "1, then mostly 3 to 10; more if the first finds many gaps")
+        data.announce("hals", "1, then mostly 2 to 6; more if the first finds many gaps")
     return FirstPass.of(data, problem)
 
 
@@ -107,61 +108,106 @@ def _descend(first: FirstPass, problem: NMFProblem, objective: SquaredObjective)
         steps = multiplicative(data, objective, rows if given is None else [given / first.unit])
         return iterate(steps, stop, report)
 
+    sketch = None
     if given is None:
         starts = [small.eased(start) for start in starts]
+        sketch = small.sketch(problem.components, problem.seed)
     if not sample.threshold:  # The sample is all the data.
-        outcomes = [small.search(start, replace(stop, patience=3), report) for start in starts]
+        stop = replace(stop, patience=3)
+        outcomes = [small.search(start, stop, report, sketch) for start in starts]
         return min(outcomes, key=lambda outcome: outcome.losses[-1])
     if given is None:
-        rough = Stop(problem.tol or 1e-4, SAMPLE_ITERATIONS, stop.noise, patience=3)
-        fits = [small.search(start, rough).model for start in starts]
-        descents = [Descent(fit.best, objective, fit.dtype) for fit in fits]
+        rough = on_sample(stop)
+        fits = [small.search(start, rough, sketch=sketch).model for start in starts]
+        if first.large:
+            large = SampleProblem(first.large.x, first.large.weights, objective)
+            fits = [refined(large, fit.best, rough) for fit in fits]
+        descents = [onward(fit, small, first, first.on_passes(stop)) for fit in fits]
     else:
         descents = [Descent(starts[0], objective, data.dtype)]
-    passes = descend(descents, _FullData(data, sample, descents, problem.seed).evaluate)
-    return iterate(passes, stop, report)
+    stop = first.on_passes(stop)
+    return iterate(_FullData(first, descents, problem.seed, stop).steps(), stop, report)
+
+
+def on_sample(stop: Stop) -> Stop:
+    return Stop(stop.tol or 1e-4, SAMPLE_ITERATIONS, stop.noise, patience=3)
+
+
+def refined(large: SampleProblem, start: Factor, stop: Stop) -> Descent:
+    return iterate(large.steps(start, near=True), replace(stop, tol=2 * stop.tol, patience=2)).model
+
+
+def onward(fit: Descent, small: SampleProblem, first: FirstPass, stop: Stop) -> Descent:
+    """A descent over all the rows, from a fit to some of them."""
+    sweeps = small.sweeps_for(fit.best, stop.tol / 2) if stop.tol else W_SWEEPS
+    descent = Descent(fit.best, replace(fit.objective, energy=first.energy), fit.dtype, sweeps)
+    descent.balance(small.work(len(fit.best.h)) * first.survey.rows / len(small.scale))
+    return descent
 
 
 class _FullData:
     """Passes over all rows. The first also looks for structure that the sample missed."""
 
-    def __init__(self, data: Blocks, sample: Sample, descents: list[Descent], seed: int) -> None:
-        self._data, self._sample, self._descents, self._seed = data, sample, descents, seed
-        self._searching = True
+    def __init__(self, first: FirstPass, descents: list[Descent], seed: int, stop: Stop) -> None:
+        self._first, self._descents, self._seed, self._stop = first, descents, seed, stop
+        self._searching, self._before = True, np.inf
 
-    def evaluate(self, queries: list[Query]) -> list[GramSums]:
-        while self._searching:
-            size = min(_MISFIT_ROWS, self._sample.size)
-            sums, misfits = self._data.reduce(
+    def steps(self) -> Iterator[tuple[Descent, float]]:
+        """From a large sample's fit, one pass can tell by itself that another would gain little:
+        W would gain about as much as H just has."""
+        for descent, loss in descend(self._descents, self._evaluate):
+            yield descent, loss
+            if self._stop.tol and 2 * (self._before - loss) <= self._stop.tol * loss:
+                return
+            self._before = np.inf
+
+    def _evaluate(self, queries: list[Query]) -> list[GramSums]:
+        first, checks = self._first, self._searching and self._first.large is not None
+        if self._searching:
+            size, self._searching = min(_MISFIT_ROWS, first.sample.size), False
+            sums, misfits = first.data.reduce(
                 "misfits", _sums_and_misfits, queries, size, self._seed
             )
-            if not self._reseed(misfits):
-                return list(sums)
-            queries = [descent.ask() for descent in self._descents]
-        return list(self._data.reduce("hals", block_sums, queries))
+            if rival := self._reseeded(misfits):
+                (its,) = first.data.reduce("hals", block_sums, [rival.ask()])
+                if rival.loss_at_trial(its) < self._descents[0].loss_at_trial(sums[0]):
+                    self._descents[0], sums = rival, (its, *sums[1:])
+        else:
+            sums = first.data.reduce("hals", block_sums, queries)
+        if checks:
+            self._before = min(map(Descent.loss_at_trial, self._descents, sums))
+        return list(sums)
 
-    def _reseed(self, misfits: Sample) -> bool:
-        """Add a start that also covers the rows fitted worst, if they are worth a component."""
-        self._searching, first = False, self._descents[0]
-        # Either sample alone stands for all the data, so together each has half the weight.
-        # A row that was certain to be a misfit is counted once, there, and in full.
-        certain = misfits.weights == 1
-        again = np.isin(self._sample.index, misfits.index[certain])
-        weights = np.concatenate([self._sample.weights * ~again, misfits.weights + certain]) / 2
-        both = SampleProblem(join([self._sample.x, misfits.x]), weights, first.objective)
-        swapped = both.swap(first.best, first.dtype, least=1.0)
+    def _reseeded(self, misfits: Sample) -> Descent | None:
+        """A start that also covers the rows fitted worst, if they are worth a component."""
+        first, fit = self._first, self._descents[0]
+        both = _with_misfits(first.sample, misfits, fit.objective)
+        swapped = both.swap(fit.best, fit.dtype, least=1.0)
         if swapped is None:
-            return False
+            return None
         stop = Stop(1e-4, SAMPLE_ITERATIONS, patience=3)
-        reseeded = both.search(swapped, stop).model
-        if (
-            both.holed
-            and reseeded.loss
-            > (1 - 10 * stop.tol) * iterate(both.steps(first.best), stop).losses[-1]
-        ):
-            return False
-        self._descents.append(Descent(reseeded.best, first.objective, reseeded.dtype))
-        return True
+        reseeded, judge = both.search(swapped, stop).model, both
+        if first.large:
+            judge = _with_misfits(first.large, misfits, fit.objective)
+            reseeded = refined(judge, reseeded.best, stop)
+        if first.large or both.holed:
+            kept = (
+                refined(judge, fit.best, stop)
+                if first.large
+                else iterate(both.steps(fit.best), stop).model
+            )
+            if reseeded.loss > (1 - 10 * stop.tol) * kept.loss:
+                return None
+        return onward(reseeded, both, first, self._stop)
+
+
+def _with_misfits(sample: Sample, misfits: Sample, objective: SquaredObjective) -> SampleProblem:
+    """Either sample alone stands for all the data, so together each has half the weight. A row
+    that was certain to be a misfit is counted once, there, and in full."""
+    certain = misfits.weights == 1
+    again = np.isin(sample.index, misfits.index[certain])
+    weights = np.concatenate([sample.weights * ~again, misfits.weights + certain]) / 2
+    return SampleProblem(join([sample.x, misfits.x]), weights, objective)
 
 
 def block_sums(block: Block, queries: list[Query]) -> tuple[GramSums, ...]:
@@ -188,7 +234,7 @@ def _long_factor(data: Blocks, factor: Factor, objective: SquaredObjective) -> t
 
 def _long_rows(data: Blocks, factor: Factor, objective: SquaredObjective) -> Array:
     """One pass: the best W for this H, with NaN in the rows that were left out."""
-    query = Query.of(factor, objective, data.dtype, 0)
+    query = Query.of(factor, objective, data.dtype, PIVOTS)
     rows = data.collect("long factor", _exact_rows, query, last=True)
     w = np.full((data.shape[0], len(factor.h)), np.nan)
     w[rows[:, 0].astype(np.intp)] = rows[:, 1:]
