@@ -11,8 +11,13 @@ _TILE_CELLS = 2**17
 _LEAST_ROWS = 32
 
 
-def ratio_products(x: Rows, w: Array, ht: Array) -> tuple[Array, Array, float]:
-    """R H', R'W and the sum of x log R, in the float type of the factors, which are positive."""
+def ratio_products(
+    x: Rows, w: Array, ht: Array, *, rows_only: bool = False
+) -> tuple[Array, Array, float]:
+    """R H', R'W and the sum of x log R, in the float type of the factors, which are positive.
+
+    With `rows_only`, the last two are left at zero.
+    """
     tiny, entropy = np.finfo(w.dtype).tiny, 0.0
     if not is_sparse(x):
         by_row, by_column = np.empty_like(w), np.zeros(ht.shape[::-1])
@@ -22,22 +27,22 @@ def ratio_products(x: Rows, w: Array, ht: Array) -> tuple[Array, Array, float]:
             ratio = w[rows] @ ht.T
             np.divide(x[rows], ratio, out=ratio)
             by_row[rows] = ratio @ ht
-            by_column += w[rows].T @ ratio
-            ratio += tiny
-            entropy += float(np.vdot(x[rows], np.log(ratio, out=ratio)))
+            if not rows_only:
+                by_column += w[rows].T @ ratio
+                ratio += tiny
+                entropy += float(np.vdot(x[rows], np.log(ratio, out=ratio)))
         return by_row, by_column.T, entropy
 
-    w_panels, other = to_panels(w), to_panels(ht)
-    by_row, by_column = aligned_zeros(w_panels.shape, w.dtype), aligned_zeros(other.shape, w.dtype)
+    factors = to_panels(w), to_panels(ht)
+    by_row, by_column = (aligned_zeros(panels.shape, w.dtype) for panels in factors)
     cuts = np.searchsorted(x.indptr, np.arange(_TILE_CELLS, x.indptr[-1], _TILE_CELLS)).tolist()
     for start, stop in zip([0, *cuts], [*cuts, len(w)], strict=True):
         tile = row_range(x, start, stop)
-        ratio = np.zeros(len(tile.data), w.dtype)
-        _fused(
-            tile.data, tile.indices, tile.indptr, start, w_panels, other, ratio, by_row, by_column
-        )
-        ratio += tiny
-        entropy += float(tile.data @ np.log(ratio, out=ratio))
+        ratio, stored = np.zeros(len(tile.data), w.dtype), (tile.data, tile.indices, tile.indptr)
+        _fused(*stored, start, *factors, ratio, by_row, by_column, not rows_only)
+        if not rows_only:
+            ratio += tiny
+            entropy += float(tile.data @ np.log(ratio, out=ratio))
     k = w.shape[1]
     return from_panels(by_row, k), from_panels(by_column, k).astype(np.float64), entropy
 
@@ -53,29 +58,22 @@ def _fused(
     ratio: Array,
     by_row: Array,
     by_column: Array,
+    both: bool,
 ) -> None:
-    # Up to WIDTH components, only the middle loop runs. Beyond, `ratio` first gathers the part
-    # of W H that the other panels hold.
-    h, out = ht[0], by_column[0]
+    """Each of a row's loops is short, so that the CPU can work on many of its steps at once."""
     for i in range(len(indptr) - 1):
         stored = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
-        for panel in range(1, len(w)):
-            row, of_panel = load(w[panel], first + i), ht[panel]
+        for panel in range(len(w)):
+            row, h = load(w[panel], first + i), ht[panel]
             for s in stored:
-                ratio[s] += dot(row, load(of_panel, indices[s]))
-        row, total = load(w[0], first + i), zero(h)
+                ratio[s] += dot(row, load(h, indices[s]))
         for s in stored:
-            j = indices[s]
-            column = load(h, j)
-            ratio[s] = quotient = data[s] / (ratio[s] + dot(row, column))
-            total = add_scaled(total, quotient, column)
-            store(out, j, add_scaled(load(out, j), quotient, row))
-        store(by_row[0], first + i, total)
-        for panel in range(1, len(w)):
-            row, total = load(w[panel], first + i), zero(h)
-            of_panel, sums = ht[panel], by_column[panel]
+            ratio[s] = data[s] / ratio[s]
+        for panel in range(len(w)):
+            row, h, sums, total = load(w[panel], first + i), ht[panel], by_column[panel], zero(w)
             for s in stored:
-                j = indices[s]
-                total = add_scaled(total, ratio[s], load(of_panel, j))
-                store(sums, j, add_scaled(load(sums, j), ratio[s], row))
+                total = add_scaled(total, ratio[s], load(h, indices[s]))
             store(by_row[panel], first + i, total)
+            if both:
+                for s in stored:
+                    store(sums, indices[s], add_scaled(load(sums, indices[s]), ratio[s], row))

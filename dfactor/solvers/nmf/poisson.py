@@ -15,17 +15,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dfactor.engine import Block, Blocks
-from dfactor.ops.arrays import Array, divide, scale_columns, scale_rows
+from dfactor.engine import Block, Blocks, Run
+from dfactor.ops.arrays import Array, Rows, divide, scale_columns, scale_rows
 from dfactor.ops.gaps import fill_gaps, locate_gaps, roughly_filled
-from dfactor.ops.products import times, transposed_times
-from dfactor.ops.ratios import ratio_products
 from dfactor.ops.sampling import Sample
 from dfactor.solvers.loop import Stop, iterate, momentum_after, pushed
 from dfactor.solvers.nmf import squared
 from dfactor.solvers.nmf.first_pass import FirstPass
 from dfactor.solvers.nmf.objective import SquaredObjective
 from dfactor.solvers.nmf.penalty import Terms
+from dfactor.solvers.nmf.poisson_rows import FLOOR, ahead, first_scores, gradients
 from dfactor.solvers.nmf.problem import NMFProblem, NMFResult
 from dfactor.solvers.nmf.sample import SampleProblem
 
@@ -36,12 +35,14 @@ OnePass: TypeAlias = Callable[..., tuple[Any, Any]]
 _SAMPLE_ROWS = 3000
 _SQUARED_START = Stop(1e-3, 20)
 _BLURRING = 0.005
-_ON_SAMPLE = Stop(1e-3, 60, patience=3)
+_ON_SAMPLE = Stop(3e-4, 150, patience=3)
 _SAMPLE_PAYS = 5
+# How much of the mean profile a fit to a sample takes on: its zeros may be there by chance.
+_SMALL_BLUR, _LARGE_BLUR = 0.02, 0.001
 # Columns scaled by their mean to the power -1/2 have equal noise, but rare ones then mislead.
 _EVEN = 0.25
-# Of the row's total for W. Their product is far from the subnormal numbers, which are slow.
-_FLOOR = 1e-10
+_ON_LARGE_SAMPLE = 300
+_WARM_UP = 10
 _FAINT, _LOWEST = 1e-3, 1e-22
 # Below this share of the data's total, float32 cannot tell one loss from the next.
 _FLOAT32_LOSS = 1e-4
@@ -58,22 +59,31 @@ class _Point:
 def begin(data: Blocks, problem: NMFProblem) -> FirstPass:
     squared.require_room(data, problem)
     data.require_state(3 * problem.components * data.dtype.itemsize * problem.restarts)
-    data.announce("EM with momentum", "1, then one an iteration: mostly 20 to 60")
+    data.announce(
+        "EM with momentum", "1, then one an iteration: 2 to 5 on tall data, else 20 to 60"
+    )
     return FirstPass.of(data, problem, _SAMPLE_ROWS)
 
 
 def solve(first: FirstPass, problem: NMFProblem) -> NMFResult:
     data, sample, survey, unit = first.data, first.sample, first.survey, first.unit
     k, holed = problem.components, first.has_gaps
-    starts = _starts(sample, problem, holed, refine=survey.rows > _SAMPLE_PAYS * sample.size)
-    if survey.share > _BLURRING and problem.given_h is None:
-        # A rare group of rows no longer shows among the singular vectors: search for it.
-        search = replace(problem, restarts=1, tol=_ON_SAMPLE.tol)
-        ht = _normalised(squared.rough_fit(first, search)[0].h.T)
-        starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
     total = float((roughly_filled(sample.x) if holed else sample.x).sum(axis=1) @ sample.weights)
     stop = Stop(problem.tol, problem.max_iter, noise=1e-12 * total, patience=3)
-    one_pass = partial(data.update, "poisson", partial(_step, holed=holed))
+    starts = _starts(sample, problem, holed)
+    if problem.given_h is None and survey.rows > _SAMPLE_PAYS * sample.size:
+        starts = _refined(starts, sample, holed, _ON_SAMPLE, _SMALL_BLUR)
+    if survey.share > _BLURRING and problem.given_h is None:
+        # A rare group of rows no longer shows among the singular vectors: search for it.
+        search = replace(problem, restarts=1, tol=_SQUARED_START.tol)
+        ht = _normalised(squared.rough_fit(first, search)[0].h.T)
+        starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
+    if first.large:
+        rough = replace(stop, tol=problem.tol or 1e-4, max_iter=_ON_LARGE_SAMPLE)
+        starts = _refined(starts, first.large, holed, rough, _LARGE_BLUR)
+        stop = first.on_passes(replace(stop, patience=1))
+    step = partial(_step, holed=holed, warm_up=_WARM_UP if first.large else 0)
+    one_pass = partial(data.update, "poisson", step)
     steps = _descend(one_pass, starts, data.dtype)
     outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
     point, leader = outcome.model
@@ -101,12 +111,9 @@ def solve(first: FirstPass, problem: NMFProblem) -> NMFResult:
     )
 
 
-def _starts(sample: Sample, problem: NMFProblem, holed: bool, refine: bool) -> list[Array]:
+def _starts(sample: Sample, problem: NMFProblem, holed: bool) -> list[Array]:
     """Each H' comes from the squared loss, after evening out the Poisson noise of the sample."""
-    x = scale_rows(sample.x, sample.weights)
-    filled = roughly_filled(x) if holed else x
-    by_row, by_column = (np.asarray(filled.sum(axis=axis, dtype=np.float64)) for axis in (1, 0))
-    profile = (by_column / by_column.sum() + 0.01 / len(by_column))[:, None]
+    x, by_row, profile = _weighted(sample, holed)
     if not isinstance(problem.init, str):
         return [_normalised(_normalised(np.nan_to_num(problem.init).T) + 1e-3 * profile)]
     even = scale_columns(scale_rows(x, by_row**-0.5), (profile[:, 0] * len(profile)) ** -_EVEN)
@@ -116,11 +123,25 @@ def _starts(sample: Sample, problem: NMFProblem, holed: bool, refine: bool) -> l
         h = iterate(small.steps(start), _SQUARED_START).model.best.h
         # A zero would stay zero for ever.
         starts.append(_normalised(_normalised(h.T * profile**_EVEN) + 0.1 * profile))
-    if refine:
-        one_pass = partial(_step, Block(0, x), holed=holed)
-        fits = (iterate(_descend(one_pass, [ht], x.dtype), _ON_SAMPLE) for ht in starts)
-        starts = [_normalised(fit.model[0].ht + 0.02 * profile) for fit in fits]
     return starts
+
+
+def _weighted(sample: Sample, holed: bool) -> tuple[Rows, Array, Array]:
+    """The rows times their weights, their totals, and the share of each feature."""
+    x = scale_rows(sample.x, sample.weights)
+    filled = roughly_filled(x) if holed else x
+    by_row, by_column = (np.asarray(filled.sum(axis=axis, dtype=np.float64)) for axis in (1, 0))
+    return x, by_row, (by_column / by_column.sum() + 0.01 / len(by_column))[:, None]
+
+
+def _refined(
+    starts: list[Array], sample: Sample, holed: bool, stop: Stop, blur: float
+) -> list[Array]:
+    x, _, profile = _weighted(sample, holed)
+    with Run("NMF") as run:
+        one_pass = partial(Blocks(run, x).update, "sample", partial(_step, holed=holed, warm_up=2))
+        fits = (iterate(_descend(one_pass, [ht], x.dtype), stop) for ht in starts)
+        return [_normalised(fit.model[0].ht + blur * profile) for fit in fits]
 
 
 def _descend(
@@ -154,40 +175,25 @@ def _step(
     block: Block,
     state: list[ScoreHistory] | None,
     queries: list[tuple[Array, float, bool]],
-    holed: bool = False,
+    holed: bool,
+    warm_up: int,
 ) -> tuple[list[ScoreHistory], Any]:
     x, gaps, updated, sums = block.x, None, [], []
     if holed:
         x = fill_gaps(x, gaps := locate_gaps(x), 0)
     for number, (ht, momentum, rejected) in enumerate(queries):
         if state is None:
-            now = _first_scores(x, ht)
+            now = before = first_scores(x, ht, warm_up, gaps)
         else:
             now = state[number][2 if rejected else 1].astype(ht.dtype, copy=False)
-        # An update leaves each row of W with the total of its row of X.
-        ones = np.ones(ht.shape[1], ht.dtype)
-        sizes = (now @ ones)[:, None]
-        floor = _FLOOR * np.where(sizes > 0, sizes, 1)
-        w = np.maximum(pushed(now, state[number][2], momentum, floor) if state else now, floor)
-        w *= np.maximum(sizes, floor) / (w @ ones)[:, None]
-        by_row, by_column, entropy = ratio_products(x, w, ht)
-        if gaps is not None and gaps.nnz:
-            counted = by_row.any(axis=1, keepdims=True)  # Any other would shrink without end.
-            by_row = by_row + times(gaps, ht) * counted
-            by_column = by_column + transposed_times(gaps, w)
+            before = state[number][2]
+        w = ahead(now, before, momentum)
+        by_row, by_column, entropy = gradients(x, gaps, w, ht)
         updated.append((w, w * by_row, now))
         totals, total = w.sum(axis=0, dtype=np.float64), updated[-1][1].sum(dtype=np.float64)
         squares = np.einsum("ij,ij->j", w, w).astype(np.float64)
         sums.append((entropy + float(totals.sum() - total), by_column, totals, squares))
     return updated, (float(total), tuple(sums))
-
-
-def _first_scores(x: Any, ht: Array) -> Array:
-    """Each row's total, shared out by which components explain its counts, and sharpened."""
-    shares = times(x, ht / ht.sum(axis=1, keepdims=True))
-    sizes = shares.sum(axis=1, keepdims=True)
-    shares = divide(shares, sizes) ** 3 + 1e-3 / ht.shape[1] ** 3
-    return np.asarray(shares * (sizes / shares.sum(axis=1, keepdims=True)), ht.dtype)
 
 
 def _long_factor(block: Block, state: list[ScoreHistory], leader: int) -> list[Any]:
@@ -197,5 +203,5 @@ def _long_factor(block: Block, state: list[ScoreHistory], leader: int) -> list[A
 def _normalised(ht: Array) -> Array:
     ht = divide(ht, ht.sum(axis=0))
     # A feature in small units, or of little weight, must not be lifted to the floor of the rest.
-    ht = np.maximum(ht, np.clip(_FAINT * ht.max(axis=1, keepdims=True), _LOWEST, _FLOOR))
+    ht = np.maximum(ht, np.clip(_FAINT * ht.max(axis=1, keepdims=True), _LOWEST, FLOOR))
     return np.asarray(ht / ht.sum(axis=0))

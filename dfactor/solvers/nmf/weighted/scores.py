@@ -6,9 +6,11 @@ import numpy as np
 
 from dfactor.engine import Block
 from dfactor.ops import grams
-from dfactor.ops.arrays import Array, divide
+from dfactor.ops.arrays import Array, Rows, divide, row_range, scale_columns
 from dfactor.ops.divergence import Divergence
+from dfactor.ops.gaps import fill_gaps, locate_gaps
 from dfactor.solvers.nmf.penalty import Terms
+from dfactor.solvers.nmf.poisson_rows import first_scores
 from dfactor.solvers.nmf.weighted.cells import Cells
 from dfactor.solvers.nmf.weighted.layout import CellLayout
 from dfactor.solvers.nmf.weighted.rules import (
@@ -21,7 +23,7 @@ from dfactor.solvers.nmf.weighted.rules import (
 )
 from dfactor.solvers.nmf.weighted.tensor import check
 
-_WARM_UP = 3
+_WARM_UP, _EM_STEPS = 3, 15
 _NEWTON_STEPS = 100
 _SWEEPS = 100
 _STUCK = 1e-8
@@ -60,7 +62,8 @@ def best_rows(block: Block, problem: RowProblem) -> Array:
         if problem.divergence.is_quadratic:
             scores = _least_squares(cells, problem)
         else:
-            scores = _by_barriers(cells, problem, _TOL[block.x.dtype.itemsize])
+            start = _by_em(row_range(block.x, rows.start, rows.stop), problem, known)
+            scores = _by_barriers(cells, problem, start, _TOL[block.x.dtype.itemsize])
         w[rows] = np.where(cells.has_cells[:, None], scores, np.nan)
     return w.astype(block.x.dtype)
 
@@ -94,9 +97,23 @@ def with_gap_prior(
     return gram + weight * lost, rhs + weight * pull
 
 
-def _by_barriers(cells: Cells, problem: RowProblem, tol: float) -> Array:
+def _by_em(x: Rows, problem: RowProblem, known: tuple[Array, ...]) -> Array | None:
+    """A start for plain counts, from steps that cost a tenth of Newton's."""
+    layout = problem.layout
+    plain = layout.sparse_zeros and not layout.listed and layout.feature_weights is None
+    if not plain or len(known) > 1:
+        return None
+    totals = problem.others[0].sum(axis=0)
+    x = fill_gaps(x, gaps := locate_gaps(x), 0)
+    x = x if known[0].all() else scale_columns(x, known[0])
+    return np.asarray(
+        first_scores(x, (problem.others[0] / totals).astype(x.dtype), _EM_STEPS, gaps) / totals
+    )
+
+
+def _by_barriers(cells: Cells, problem: RowProblem, start: Array | None, tol: float) -> Array:
     """Under a ceiling, wide barriers come first, as in an interior-point method."""
-    start, ceiling = None, problem.divergence.ceiling
+    ceiling = problem.divergence.ceiling
     for room in _HEADROOMS if ceiling < np.inf else ():
         start = _newton(cells.capped(ceiling - room, ceiling), problem, start, _ROUGH)
     return _newton(cells, problem, start, tol)
