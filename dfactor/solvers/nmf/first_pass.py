@@ -44,7 +44,7 @@ class FirstPass:
     def of(cls, data: Blocks, problem: NMFProblem, rows: int = _SAMPLE_ROWS) -> "FirstPass":
         """The sample has about that many `rows`, or more for a high rank."""
         size = _sample_size(data, problem, rows)
-        share = _large_share(data, problem, size)
+        share = large_share(data, problem, size)
         survey, sample, parts = data.reduce("sample", _draw, size, share, problem.seed)
         large = sample.widened(parts, problem.seed) if share and sample.threshold else None
         del parts
@@ -65,9 +65,7 @@ class FirstPass:
         return cls(data, ready(sample), large and ready(large), survey, present, unit)
 
     def on_passes(self, stop: Stop) -> Stop:
-        """A pass costs many iterations on the large sample, and must gain as much to go on."""
-        cost = 1 / self.large.share if self.large else 1
-        return replace(stop, tol=stop.tol * min(cost, _DEAREST_PASS))
+        return on_passes(stop, self.large.share) if self.large else stop
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,9 +103,15 @@ def _sample_size(data: Blocks, problem: NMFProblem, rows: int) -> int:
     return wanted
 
 
-def _large_share(data: Blocks, problem: NMFProblem, small: int) -> float:
+def on_passes(stop: Stop, share: float) -> Stop:
+    """A pass costs many iterations on that share of the rows, and must gain as much to go on."""
+    return replace(stop, tol=stop.tol * min(1 / share, _DEAREST_PASS), patience=1)
+
+
+def large_share(data: Blocks, problem: NMFProblem, small: int = _SAMPLE_ROWS) -> float:
+    """Of the rows, for a sample to follow one of `small` rows; 0 if none is worth drawing."""
     n, least = data.shape[0], _LEAST_GROWTH * small
-    if problem.solver == "mu" or problem.given_h is not None or least > _LARGEST_SHARE * n:
+    if problem.solver != "auto" or problem.given_h is not None or least > _LARGEST_SHARE * n:
         return 0.0
     most = max(_LARGE_ROWS, _LARGE_ROWS_PER_COMPONENT * problem.components)
     wanted = max(min(_LARGE_SHARE * n, most), least)

@@ -81,7 +81,7 @@ def solve(first: FirstPass, problem: NMFProblem) -> NMFResult:
     if first.large:
         rough = replace(stop, tol=problem.tol or 1e-4, max_iter=_ON_LARGE_SAMPLE)
         starts = _refined(starts, first.large, holed, rough, _LARGE_BLUR)
-        stop = first.on_passes(replace(stop, patience=1))
+        stop = first.on_passes(stop)
     step = partial(_step, holed=holed, warm_up=_WARM_UP if first.large else 0)
     one_pass = partial(data.update, "poisson", step)
     steps = _descend(one_pass, starts, data.dtype)

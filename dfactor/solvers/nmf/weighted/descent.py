@@ -118,15 +118,18 @@ def descend(
     first = Size.of(np.full((1, setting.rank), setting.scale * np.sqrt(tensor.rows)))
     state, last, streak, change = None, np.inf, 0, np.inf
     careful, repeating = setting, True
-    shares = None if data.transposed else setting.layout.penalty_shares
+    shares = [None if data.transposed else setting.layout.penalty_shares] * len(masks)
+    if tensor.share < 1:
+        pairs = zip(masks, shares, strict=True)
+        shares = [tensor.share * (mask if part is None else part) for mask, part in pairs]
     undo: tuple[Any, ...] | None = None
     if accelerate and isinstance(rule, Multiplicative) and rule.exponent < 1:
         setting = replace(setting, rule=replace(rule, exponent=1.0))
 
     def sizes(first_size: Size, others: list[Array]) -> tuple[Size, ...]:
-        known = zip(others, tensor.present, strict=True)
+        known = zip(others, tensor.present, shares, strict=True)
         return first_size, *(
-            Size.of(f[at], None if shares is None else shares[at]) for f, at in known
+            Size.of(f[at], None if part is None else part[at]) for f, at, part in known
         )
 
     while True:
@@ -158,7 +161,7 @@ def descend(
                 sums = data.reduce_with_state(
                     "mode", _mode_sums, state, setting, tuple(others), mode
                 )
-            terms = penalty.terms(sizes(first, others), mode).borne(shares)
+            terms = penalty.terms(sizes(first, others), mode).borne(shares[mode - 1])
             losses = partial(_trial_pass, tensor, state, setting, others, mode)
             others[mode - 1] = setting.rule.step(others[mode - 1], sums, terms, losses) * mask
             change = max(change, float(np.abs(others[mode - 1] - now[mode - 1]).max()))

@@ -12,6 +12,7 @@ from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import Divergence
 from dfactor.ops.grams import packed_size
 from dfactor.solvers.loop import Stop, iterate
+from dfactor.solvers.nmf.first_pass import on_passes
 from dfactor.solvers.nmf.penalty import Penalty, Terms
 from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.weighted.descent import CPPoint, FirstFactors, Setting, descend
@@ -80,11 +81,15 @@ class WeightedFit:
         return [np.concatenate([rows for _, rows in parts]), *self.others(fill)]
 
 
-def fit_from(tensor: Tensor, problem: NMFProblem, start: Start, ridge: float) -> WeightedFit:
+def fit_from(
+    tensor: Tensor, problem: NMFProblem, start: Start, ridge: float, share: float = 0.0
+) -> WeightedFit:
+    """`share` is that of a large sample on which `start` has converged."""
     penalty, accelerate = penalty_for(tensor, problem, ridge), problem.solver == "auto"
     setting = setting_for(tensor, problem, start, penalty)
     scale = tensor.weight * tensor.mean**2 * tensor.divergence.curvature(tensor.mean)
     stop = Stop(problem.tol, problem.max_iter, 1e-13 * scale, _PATIENCE if accelerate else 1)
+    stop = replace(on_passes(stop, share), patience=2) if share else stop
     steps = descend(tensor, setting, penalty, accelerate=accelerate, start=start)
     outcome = iterate(_while_moving(steps, problem.change_tol), stop, tensor.data.report)
     return WeightedFit(tensor, outcome.model, penalty, outcome.losses, outcome.converged)

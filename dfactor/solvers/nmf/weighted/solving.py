@@ -11,6 +11,7 @@ from typing import TypeAlias
 from dfactor.engine import Run, one_blas_thread
 from dfactor.ops.arrays import Array
 from dfactor.ops.divergence import SQUARED
+from dfactor.solvers.nmf.first_pass import large_share
 from dfactor.solvers.nmf.problem import NMFProblem
 from dfactor.solvers.nmf.weighted.fitting import (
     Guess,
@@ -21,7 +22,7 @@ from dfactor.solvers.nmf.weighted.fitting import (
     size_of_sums,
 )
 from dfactor.solvers.nmf.weighted.ridge import flattening_ridge, noise_edge, tuned_ridge
-from dfactor.solvers.nmf.weighted.sample import at_hand, sampled
+from dfactor.solvers.nmf.weighted.sample import at_hand, sampled, standing_for
 from dfactor.solvers.nmf.weighted.tensor import Tensor
 
 Guesser: TypeAlias = Callable[[NMFProblem, Tensor, Tensor, int, int | None], Guess | None]
@@ -33,6 +34,9 @@ _MORE_ROWS = 0.7
 _HEADROOMS, _BARRIER_TOL = (1e-1, 1e-2), 1e-4
 _SQUARED_START, _START_RIDGE = 15, 0.03
 _SAMPLE_TOL, _SAMPLE_ITERATIONS = 1e-3, 100
+_ON_LARGE_SAMPLE = 500
+_DEPTH = 100
+"""The fewest cells that a large sample must leave to a column, for each component."""
 
 
 def solve(tensor: Tensor, problem: NMFProblem, guesser: Guesser | None = None) -> WeightedFit:
@@ -62,8 +66,23 @@ def solve(tensor: Tensor, problem: NMFProblem, guesser: Guesser | None = None) -
                 start = _start(small or tensor, seeded, guess, ridge / growth, bool(small))
             elif guess:
                 start = lifted(guess.others)
-            fits.append(fit_from(tensor, seeded, start, ridge))
+            fits.append(_finished(tensor, seeded, start, ridge, run))
     return min(fits, key=lambda fit: fit.losses[-1])
+
+
+def _finished(
+    tensor: Tensor, problem: NMFProblem, start: Start, ridge: float, run: Run
+) -> WeightedFit:
+    """On many rows, most of the iterations are left to a large sample."""
+    plain = tensor.divergence.degree >= 1 and not (tensor.layout.listed or problem.penalty.active)
+    share = large_share(tensor.data, problem) if plain and problem.tol else 0.0
+    if share * tensor.cells < _DEPTH * problem.components * max(tensor.shape[1:]):
+        return fit_from(tensor, problem, start, ridge)
+    rough = fit_from(tensor, replace(problem, max_iter=1), start, ridge)
+    if (sample := standing_for(tensor, rough.point, share, problem.seed, run)) is None:
+        return fit_from(tensor, problem, start, ridge)
+    fit = fit_from(sample, replace(problem, max_iter=_ON_LARGE_SAMPLE), rough.point.others, ridge)
+    return fit_from(tensor, problem, _others(fit), ridge, share)
 
 
 def _start(

@@ -37,6 +37,8 @@ class Tensor:
     """The largest share of any slice's cells that is missing."""
     zero: tuple[Array, ...]
     """For each mode after the first, the indices whose every cell is 0."""
+    share: float = 1.0
+    """If these rows stand for more: their share of those, and so of the other modes' ridge."""
 
     @classmethod
     def of(
