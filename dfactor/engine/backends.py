@@ -1,8 +1,8 @@
 """Where task graphs run: on Dask's threads in this process, or on a ``distributed`` cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from dask.utils import parse_bytes
 from distributed.system import MEMORY_LIMIT
 
 from dfactor.engine.process_settings import one_blas_thread
+from dfactor.engine.snapshots import Snapshot
 from dfactor.engine.threads import cancelled_on_error, local_threads
 from dfactor.version import VERSION
 
@@ -71,6 +72,10 @@ class Backend:
         """The worker that holds each of those `keys` that are already computed."""
         return {}
 
+    def snapshot(self, handles: Sequence[Any]) -> Snapshot | None:
+        """None if they have no history to cut, and cannot be lost."""
+        return None
+
     def close(self) -> None:
         """Let go of whatever was kept."""
 
@@ -96,24 +101,47 @@ class RestartError(ConnectionError):
     """The cluster was restarted, and has forgotten every task."""
 
 
+class LostSnapshotError(RestartError):
+    """A worker died with part of a snapshot, which the scheduler cannot make again."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cluster(Backend):
     client: distributed.Client
     _kept: WeakSet[Any] = field(default_factory=WeakSet)
 
     def compute(self, job: GraphJob) -> tuple[list[Any], list[Any]]:
-        keys = [list(job.fetch), list(job.keep), list(job.watch)]
+        keys, fetched = [list(job.fetch), list(job.keep), list(job.watch)], []
         # Dask's advice on a large graph is to scatter, which would not survive a lost worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            fetched, kept, watched = self.client.get(job.graph, keys, sync=False)
-        self._kept.update([*kept, *watched])
-        while watched:  # Let go of each as it ends: it may be a large sum, waiting to be merged.
-            watched.pop().add_done_callback(lambda _: job.tick())
+        quiet = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+        try:
+            with self._waiting():
+                with dask.config.set(quiet):
+                    fetched, kept, watched = self.client.get(job.graph, keys, sync=False)
+                self._kept.update([*kept, *watched])
+                while watched:  # Let go of each as it ends: it may be a large sum.
+                    watched.pop().add_done_callback(lambda _: job.tick())
+                return self.client.gather(fetched), kept
+        finally:
+            for future in fetched:
+                future.release()
+
+    def snapshot(self, handles: Sequence[Any]) -> Snapshot:
+        with self._waiting():
+            self._kept.add(snapshot := Snapshot(self.client, handles))
+        return snapshot
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
         try:
             with _thread_freed():
-                return self.client.gather(fetched), kept
+                yield
         except CancelledError as error:
-            if any(reason in str(error) for reason in ("restart", "lost dependencies")):
+            snapshots = [kept for kept in self._kept if isinstance(kept, Snapshot)]
+            restarted, running = "restart" in str(error), self.client.status == "running"
+            if running and not restarted and any(kept.is_damaged() for kept in snapshots):
+                raise LostSnapshotError("Workers keep dying during the fit") from error
+            if restarted or "lost dependencies" in str(error):
                 raise RestartError("The cluster was restarted during the fit") from error
             raise ConnectionError(
                 "The cluster dropped the fit: its scheduler has gone, or the work was cancelled. "
@@ -124,9 +152,6 @@ class Cluster(Backend):
                 f"Workers keep dying in the task {error.task}, most often for lack of memory. "
                 "Lower 'dfactor.memory-limit', or give the workers more"
             ) from error
-        finally:
-            for future in fetched:
-                future.release()
 
     def holders(self, keys: Sequence[Key]) -> dict[Key, str]:
         workers_of = self.client.who_has([distributed.Future(key, self.client) for key in keys])

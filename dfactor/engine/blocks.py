@@ -16,7 +16,7 @@ from dfactor.engine.backends import Graph, local_backend
 from dfactor.engine.block import Block
 from dfactor.engine.partition import Partition, Pass, Step, merge, total_of
 from dfactor.engine.passes import Passes, RowState, add_merges, add_tasks, send, task_name
-from dfactor.engine.plan import SOURCES, holds_sparse, is_remote, row_bytes
+from dfactor.engine.plan import PLANNED_SHARE, SOURCES, holds_sparse, is_remote, row_bytes
 from dfactor.engine.run import Run
 from dfactor.engine.source import BlockSource
 from dfactor.ops.arrays import Array, Rows, float_type, join
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # A pass makes a state beside the last one, and the one before is kept to retry a step.
 _STATES = 3
-_DRIVER_SHARE = 0.15
+_DRIVER_COPIES = 3
 
 
 class Blocks:
@@ -79,8 +79,7 @@ class Blocks:
 
     def require(self, nbytes: float, what: str, remedy: str) -> None:
         """Refuse to go on unless a total of this size fits. The cache makes way for it."""
-        self._source.reserve(self._footprint(nbytes) + self.run.state)
-        self.run.footprint = max(self.run.footprint, self._footprint(nbytes))
+        self.make_way(nbytes)
         if not self.fits(nbytes):
             raise MemoryError(
                 f"{self.run.method} cannot start: {what} takes {format_bytes(int(nbytes))}, and "
@@ -107,12 +106,18 @@ class Blocks:
             )
         self._source.reserve(self.run.footprint + self.run.state)
 
+    def make_way(self, nbytes: float) -> None:
+        """Shrink the cache for totals of this size."""
+        self.run.footprint = max(self.run.footprint, self._footprint(nbytes))
+        self._source.reserve(self.run.footprint + self.run.state)
+
     def room_on_driver(self, wanted: float) -> float:
-        """How many of these bytes the driver can be sent and copy once. The cache makes way."""
-        granted = min(wanted, _DRIVER_SHARE * min(self.memory, local_backend().memory))
-        if self._source.backend.processes == 1:
-            self.run.state = max(self.run.state, 2 * granted)
-            self._source.reserve(self.run.footprint + self.run.state)
+        """How many of these bytes the driver can be sent and work on. The cache makes way."""
+        source, memory = self._source, min(self.memory, local_backend().memory)
+        free = PLANNED_SHARE * memory - source.plan.working - self.run.footprint
+        granted = max(min(wanted, free / _DRIVER_COPIES), 0)
+        if source.backend.processes == 1:
+            source.reserve(self.run.footprint + self.run.state + _DRIVER_COPIES * granted)
         return granted
 
     def announce(self, solver: str, passes: str) -> None:

@@ -9,17 +9,19 @@ from uuid import uuid4
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from dfactor.engine.backends import Graph, GraphJob, RestartError
+from dfactor.engine.backends import Graph, GraphJob, LostSnapshotError, RestartError
 from dfactor.engine.checkpoint import fingerprint
 from dfactor.engine.partition import Partition, Pass, merge, stream, total_of
 from dfactor.engine.run import Run
+from dfactor.engine.snapshots import Snapshot
 from dfactor.engine.source import BlockSource
-from dfactor.engine.spill import hold
+from dfactor.engine.spill import Spilled, fetch, hold
 from dfactor.engine.threads import spread
 
 # A lost worker replays a state's whole history, and the scheduler remembers all of it.
 _HISTORY = 16
 _RESTARTS = 3
+_SMALL_MODEL = 2**16
 
 PassResult: TypeAlias = tuple[Any, list[Any], list[Any]]
 """The total of a pass, and for each partition its cached blocks and its states."""
@@ -33,11 +35,12 @@ class RowState:
     """What a kernel keeps for each block between passes. It stays with the workers."""
 
     age: int
-    """Passes since it last went through the driver."""
-    origin: "tuple[str, Pass, RowState | None] | None"
-    """How to make it again, until the driver holds it."""
+    """Passes since its history was last cut."""
+    origin: "tuple[str, Pass | Spilled, RowState | None] | None"
+    """How to make it again, unless the driver holds it."""
     handles: list[Any] | None = None
     generation: int = 0
+    snapshot: Snapshot | None = None
 
 
 class Passes:
@@ -54,7 +57,7 @@ class Passes:
     def update(
         self, name: str, work: Pass, earlier: RowState | None, *, passing: bool = False
     ) -> tuple[RowState, Any]:
-        """A `passing` state is of no use to anyone, so it never goes through the driver."""
+        """A `passing` state is of no use to anyone, so its history is never cut."""
         work = replace(work, state=self._source.room / len(self._source.recipes) / 4)
         state = RowState(
             (earlier.age + 1) % _HISTORY if earlier and not passing else 1, (name, work, earlier)
@@ -97,12 +100,15 @@ class Passes:
                 self._restore_before(state)
             return self._once(name, work, state, cache=cache)
 
-        for _ in range(_RESTARTS):
+        for number in range(_RESTARTS):
             try:
                 return attempt()
-            except RestartError:
+            except RestartError as error:
                 self._generation += 1
-                self._source.close()
+                if not isinstance(error, LostSnapshotError):
+                    self._source.close()
+                elif number:  # The cache may have been filled by a pass that read it.
+                    self._source.release()
         return attempt()
 
     def _restore_before(self, state: RowState) -> None:
@@ -112,10 +118,13 @@ class Passes:
         while earlier and earlier.origin:
             if earlier.handles is not None and earlier.generation == self._generation:
                 break
+            if earlier.snapshot and earlier.snapshot.mend():
+                earlier.handles, earlier.generation = earlier.snapshot.parts, self._generation
+                break
             lost.append((earlier, *earlier.origin[:2]))
             earlier = earlier.origin[2]
         for earlier, name, work in reversed(lost):
-            self._once(name, work, earlier, cache=True)
+            self._once(name, fetch(work), earlier, cache=True)
 
     def _once(self, name: str, work: Pass, state: RowState | None, *, cache: bool) -> Any:
         source, progress = self._source, self._run.progress
@@ -126,20 +135,24 @@ class Passes:
         progress.begin(self._run.passes, name, len(source.groups))
         handles = (earlier.handles if earlier else None) or [None] * len(source.groups)
         cut = bool(state and not state.age)
+        to_driver = cut and self._run.journal is not None
         if source.in_memory:
             total, blocks, states = self._on_threads(work, handles)
         else:
-            total, blocks, states = self._as_graph(name, work, handles, cut)
+            total, blocks, states = self._as_graph(name, work, handles, to_driver)
         progress.end()
         if cache:
             source.cached = blocks
         if state:
-            state.handles = states
-            state.generation, state.origin = self._generation, None if cut else state.origin
+            state.snapshot = source.backend.snapshot(states) if cut and not to_driver else None
+            state.handles = state.snapshot.parts if state.snapshot else states
+            state.generation = self._generation
+            state.origin = None if cut and not state.snapshot else state.origin
             # The one before may be wanted again, to retry a step. Older ones can be made again.
             older = earlier.origin[2] if earlier and earlier.origin else None
             if older and older.origin:
                 older.handles = None
+                _forget_before(older)
         return total
 
     def _on_threads(self, work: Pass, states: list[Any]) -> PassResult:
@@ -155,8 +168,8 @@ class Passes:
         totals, blocks, states = map(list, zip(*outcomes, strict=True))
         return merge(*totals), blocks, states
 
-    def _as_graph(self, name: str, work: Pass, handles: list[Any], cut: bool) -> PassResult:
-        """With `cut`, the states come to the driver."""
+    def _as_graph(self, name: str, work: Pass, handles: list[Any], to_driver: bool) -> PassResult:
+        """`to_driver` says where the states go."""
         source, progress = self._source, self._run.progress
         label, (partitions, graph) = task_name(self._run.method, name), source.partitions()
         cache, state = work.cache is not None, work.state is not None
@@ -177,12 +190,25 @@ class Passes:
         totals = add_merges(graph, label, member(0, "total") if cache or state else tasks)
         blocks = member(1, "blocks") if cache else []
         states = member(2, "state") if state else []
-        fetch, keep = (totals + states, blocks) if cut else (totals, blocks + states)
+        fetch, keep = (totals + states, blocks) if to_driver else (totals, blocks + states)
 
         watch = tasks if progress.visible else ()
         fetched, kept = source.backend.compute(GraphJob(graph, fetch, keep, watch, progress.tick))
         states = kept[len(blocks) :] + fetched[len(totals) :]
         return merge(*fetched[: len(totals)]), kept[: len(blocks)], states
+
+
+def _forget_before(state: RowState) -> None:
+    """Passes before a snapshot are run again only if it is lost too, so their models go to disk."""
+    earlier = state.origin[2] if state.snapshot and state.origin else None
+    while earlier and earlier.origin:
+        name, work, before = earlier.origin
+        earlier.origin = name, hold(work, _SMALL_MODEL), before
+        if earlier.snapshot:
+            earlier.snapshot.release()
+            earlier.snapshot = None
+            return
+        earlier = before
 
 
 def task_name(method: str, name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.utils import format_bytes
 
-from dfactor.engine.backends import Backend
+from dfactor.engine.backends import Backend, Cluster
 from dfactor.ops.arrays import float_type, nbytes
 
 ROW_BYTES = "dfactor-row-bytes"
@@ -27,7 +27,8 @@ _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27
 _PARTITION_BYTES = 2**30
 _TASKS_PER_THREAD = 2
-_CACHE_SHARE, _PLANNED_SHARE = 0.5, 0.8
+_SPARE_BYTES, _SPARE_TASKS = 2**27, 512
+_CACHE_SHARE, PLANNED_SHARE = 0.5, 0.8
 # A block is held as it was stored, as it was decoded, and once more by the kernel.
 _COPIES = 3
 # For each thread: the blocks on their way from a remote store, each as stored and as decoded.
@@ -52,7 +53,7 @@ class Plan:
 
     def beside(self, totals: float, memory: int) -> "Plan":
         """With no more cache than the blocks at work and these bytes of totals leave room for."""
-        free = _PLANNED_SHARE * memory - self.working - totals
+        free = PLANNED_SHARE * memory - self.working - totals
         return replace(self, cache=int(max(min(self.cache, free), 0)))
 
 
@@ -114,6 +115,8 @@ def make_plan(arrays: Sequence[Any], backend: Backend) -> Plan:
         working = min(working, _COPIES * largest)  # A guess must not cost threads or the cache.
     threads = int(min(max(backend.memory // max(working, 1), 1), backend.threads))
     partitions = tasks * (max(ceil(size / _PARTITION_BYTES / tasks), 1) if is_lazy(x) else 1)
+    if isinstance(backend, Cluster):  # Workers that join later find tasks that have not begun.
+        partitions = max(partitions, min(int(size // _SPARE_BYTES), _SPARE_TASKS))
     partitions = min(partitions, len(edges) - 1)
     ahead, block = 0, 2 * working / _COPIES
     if any(map(is_remote, arrays)):

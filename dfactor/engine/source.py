@@ -12,7 +12,7 @@ from dask.typing import Key
 
 from dfactor.engine.backends import Graph, active_backend, local_backend
 from dfactor.engine.partition import Step, bind
-from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan
+from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan, row_bytes
 from dfactor.engine.recipes import BlockRecipe, is_data, is_future, make_recipes
 from dfactor.engine.spill import hold
 
@@ -46,7 +46,11 @@ class BlockSource:
         return self.plan.cache * self.backend.processes
 
     def reserve(self, totals: float) -> None:
-        self.plan = self.plan.beside(totals, self.backend.memory)
+        """A cache that is now too large is filled anew, unless its blocks are dear to read."""
+        before, self.plan = self.plan.cache, self.plan.beside(totals, self.backend.memory)
+        shrunk = self.plan.cache < before and self.room < self.x.shape[0] * row_bytes(self.x)
+        if shrunk and self.lazy and not any(recipe.costly for recipe in self.recipes):
+            self.release()
 
     def bound(self, recipes: Sequence[BlockRecipe]) -> Task:
         """A task, to be nested in another, that makes a partition of these recipes."""

@@ -5,10 +5,11 @@ from uuid import uuid4
 
 import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Future, LocalCluster
 from numpy.testing import assert_allclose
 
 from dfactor import NMF, PCA
+from dfactor.engine import Blocks, Run
 from tests.cluster.fits import FITS, RESTARTED, X, lazy, numbers
 from tests.cluster.processes import HTTP, running, wait_for
 
@@ -128,6 +129,30 @@ def test_tasks_stay_bounded_over_500_iterations(client, before_pass):
     NMF(2, solver="mu", tol=0, max_iter=500).fit(lazy(X[:2000]))
     assert len(counts) == 100
     assert max(counts) < 300
+    wait_for(lambda: not tasks(client))
+
+
+def count_passes(block, state, log):
+    if block.start == 0:
+        with log.open("a") as file:
+            file.write(".")
+    return (state or 0) + 1, ((state or 0) + 1) * len(block.x)
+
+
+@pytest.mark.parametrize(("at", "everything"), [(32, False), (40, False), (40, True)])
+def test_a_state_outlives_workers_without_the_client(client, supervisor, tmp_path, at, everything):
+    with Run("Test") as run:
+        data, state = Blocks(run, lazy()), None
+        for number in range(1, 51):
+            state, total = data.update("count", count_passes, state, tmp_path / "log")
+            assert total == number * len(X)
+            assert all(isinstance(handle, Future) for handle in state.handles)
+            if number == at and everything:
+                supervisor.replace_all()
+            elif number == at:
+                (holder,) = client.who_has(state.handles[:1])[state.handles[0].key]
+                supervisor.processes[supervisor.cluster.scheduler.workers[holder].name].kill()
+    assert 50 <= len((tmp_path / "log").read_text()) <= 51 + (at if everything else at - 32)
     wait_for(lambda: not tasks(client))
 
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dfactor.ops import grams, nnls
 from dfactor.ops.arrays import as_rows, tiles
 from dfactor.ops.moments import Moments
+from dfactor.ops.pivoting import pivot
 from dfactor.ops.products import times, transposed_times
 from dfactor.ops.sampling import Sample
 
@@ -39,6 +40,14 @@ def test_moments_merge(seed, height, density):
 def test_large_counts_merge_exactly():
     low, high = (Moments.of(np.full((60_000, 1), value, "f4")) for value in (0, 2))
     assert (low + high).scatter == 120_000
+
+
+@given(seed=seeds, k=st.integers(1, 12), offset=st.sampled_from([0, 30]))
+def test_pivots_alone_agree_with_scipy_from_any_start(seed, k, offset):
+    rng = np.random.default_rng(seed)
+    h, x = rng.random((k, 20)) + offset / 10, rng.random((50, 20)) + offset / 10
+    w = pivot(h @ h.T, x @ h.T, rng.random((50, k)) < rng.random((50, 1)))
+    assert_allclose(w, [scipy.optimize.nnls(h.T, row)[0] for row in x], atol=1e-7)
 
 
 @given(seed=seeds, k=st.integers(1, 12), offset=st.sampled_from([0, 30]))

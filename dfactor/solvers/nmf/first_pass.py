@@ -44,6 +44,7 @@ class FirstPass:
     def of(cls, data: Blocks, problem: NMFProblem, rows: int = _SAMPLE_ROWS) -> "FirstPass":
         """The sample has about that many `rows`, or more for a high rank."""
         size = _sample_size(data, problem, rows)
+        data.make_way(size * data.row_bytes * (size < data.shape[0]))
         share = large_share(data, problem, size)
         survey, sample, parts = data.reduce("sample", _draw, size, share, problem.seed)
         large = sample.widened(parts, problem.seed) if share and sample.threshold else None

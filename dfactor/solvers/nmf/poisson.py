@@ -11,6 +11,7 @@ further along their last step, in logarithms, until that would raise it. In a ga
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,7 +43,7 @@ _SMALL_BLUR, _LARGE_BLUR = 0.02, 0.001
 # Columns scaled by their mean to the power -1/2 have equal noise, but rare ones then mislead.
 _EVEN = 0.25
 _ON_LARGE_SAMPLE = 300
-_WARM_UP = 10
+_TRIED_ROWS, _TRIED_STEPS = 300, (5, 10, 20, 40, 80)
 _FAINT, _LOWEST = 1e-3, 1e-22
 # Below this share of the data's total, float32 cannot tell one loss from the next.
 _FLOAT32_LOSS = 1e-4
@@ -78,11 +79,13 @@ def solve(first: FirstPass, problem: NMFProblem) -> NMFResult:
         search = replace(problem, restarts=1, tol=_SQUARED_START.tol)
         ht = _normalised(squared.rough_fit(first, search)[0].h.T)
         starts.append(_normalised(ht + 0.05 * ht.mean(axis=1, keepdims=True)))
+    warm_up = 0
     if first.large:
         rough = replace(stop, tol=problem.tol or 1e-4, max_iter=_ON_LARGE_SAMPLE)
         starts = _refined(starts, first.large, holed, rough, _LARGE_BLUR)
         stop = first.on_passes(stop)
-    step = partial(_step, holed=holed, warm_up=_WARM_UP if first.large else 0)
+        warm_up = _steps_for(sample, starts[0], holed, stop.tol / 2)
+    step = partial(_step, holed=holed, warm_up=warm_up)
     one_pass = partial(data.update, "poisson", step)
     steps = _descend(one_pass, starts, data.dtype)
     outcome = iterate(steps, stop, lambda loss: data.report(loss * unit))
@@ -142,6 +145,15 @@ def _refined(
         one_pass = partial(Blocks(run, x).update, "sample", partial(_step, holed=holed, warm_up=2))
         fits = (iterate(_descend(one_pass, [ht], x.dtype), stop) for ht in starts)
         return [_normalised(fit.model[0].ht + blur * profile) for fit in fits]
+
+
+def _steps_for(sample: Sample, ht: Array, holed: bool, tol: float) -> int:
+    """The fewest that bring new rows of W so far that twice as many gain less than `tol`."""
+    block = Block(0, sample.x[:: max(len(sample.index) // _TRIED_ROWS, 1)])
+    queries = [(ht.astype(block.x.dtype), 0.0, False)]
+    losses = (_step(block, None, queries, holed, steps)[1][1][0][0] for steps in _TRIED_STEPS)
+    pairs = zip(_TRIED_STEPS, pairwise(losses), strict=False)
+    return next((n for n, (now, later) in pairs if now <= (1 + tol) * later), _TRIED_STEPS[-1])
 
 
 def _descend(
