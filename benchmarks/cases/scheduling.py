@@ -1,98 +1,102 @@
-"""What a pass costs the scheduler and the driver, apart from any work on the data."""
+"""How much of the workers' time goes to kernels, with many workers and many chunks.
 
+Dask's scheduler, workers and client are real. A task waits for as long as its blocks would take.
+"""
+
+import asyncio
+import multiprocessing
 import time
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
-import dask.array as da
+import dask
 import numpy as np
-from distributed import Client, SubprocessCluster
+import zarr
+from distributed import Client, SubprocessCluster, Worker
 
-from benchmarks.case import Case, Section
-from dfactor.engine import Blocks, Run
+from benchmarks import inputs
+from benchmarks.case import FLOOR, Case, Section
+from benchmarks.targets import Beside
+from dfactor.engine import Run, partition, passes
+from dfactor.inputs.containers import as_matrix
 
-PASSES = 10
-CLOCKS = ("", ": scheduler's CPU", ": driver's CPU")
-_open = {}
-
-
-def cluster(workers):
-    """Kept for the next case, which may want the same."""
-    if workers not in _open:
-        for client in _open.values():
-            client.shutdown()
-        _open.clear()
-        local = SubprocessCluster(
-            "127.0.0.1",
-            n_workers=workers,
-            threads_per_worker=1,
-            dashboard_address="127.0.0.1:0",
-            worker_kwargs={"memory_limit": "1GB", "host": "127.0.0.1"},
-            silence_logs=50,
-        )
-        _open[workers] = Client(local)
-        _open[workers].wait_for_workers(workers)
-        _open[workers].run(lambda: bool(Blocks))  # Imports.
-        measure(_open[workers], 200)
-    return _open[workers]
+CHUNKS, ROWS, COLUMNS = 100_000, 5000, 500
+TERABYTE = 4 * CHUNKS * ROWS * COLUMNS
+RATE = 2e8
+"""Bytes a second for each core: about what `pca-tall` shows for reading a chunk and its X'X."""
+KERNELS = f"{FLOOR}: the kernels alone"
 
 
-def measure(client, chunks):
-    """Each clock for the first pass, and then for a later one."""
-    model = np.zeros((20, 500))
+def waiting(work, blocks, states=None):
+    time.sleep(len(blocks.pieces) * TERABYTE / CHUNKS / RATE)
+    return work.model[0], blocks, []
 
-    def clocks():
-        scheduler = client.run_on_scheduler(time.process_time)
-        return np.array([time.perf_counter(), scheduler, time.process_time()])
 
+def serve(address, count):
+    partition.stream = passes.stream = waiting
+
+    # What each worker does to watch itself would, all together, fill this process.
+    admin = {"system-monitor.interval": "5s", "tick.interval": "1s", "tick.limit": "1h"}
+    dask.config.set({f"distributed.admin.{name}": value for name, value in admin.items()})
+    dask.config.set({"distributed.worker.profile.enabled": False})
+
+    async def main():
+        options = {"nthreads": 1, "memory_limit": 0, "host": "127.0.0.1", "silence_logs": 50}
+        options |= {"dashboard_address": "127.0.0.1:0", "heartbeat_interval": "5s"}
+        workers = [await Worker(address, **options) for _ in range(count)]
+        await asyncio.gather(*(worker.finished() for worker in workers))
+
+    asyncio.run(main())
+
+
+@contextmanager
+def workers(count):
+    """They share one process, since they only wait."""
+    options = {"n_workers": 0, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with SubprocessCluster("127.0.0.1", **options) as cluster, Client(cluster) as client:
+        spawn = multiprocessing.get_context("spawn")
+        (process := spawn.Process(target=serve, args=(cluster.scheduler_address, count))).start()
+        client.wait_for_workers(count)
+        try:
+            yield client
+        finally:
+            process.kill()
+
+
+def empty_store():
+    shape, chunks = (CHUNKS * ROWS, COLUMNS), (ROWS, COLUMNS)
+    write = partial(zarr.create_array, shape=shape, chunks=chunks, dtype="f4")
+    return str(inputs.made_once("terabyte.zarr", write))
+
+
+def one_pass(path):
+    """From the path on, as a PCA is."""
     with Run("overhead") as run:
-        began = clocks()
-        data = Blocks(run, da.zeros((chunks * 100, 10), chunks=(100, -1)))
-        data.reduce("first", lambda _, model: model, model)
-        first = clocks()
-        for _ in range(PASSES):
-            data.reduce("later", lambda _, model: model, model)
-        return [*(first - began), *(clocks() - first) / PASSES]
+        data = as_matrix(path, None).blocks(run)
+        data.reduce("pass", np.add, np.zeros((COLUMNS, 20)), last=True)
+    return SimpleNamespace(n_passes_=run.passes)
 
 
-def case(workers, chunks):
-    names = [f"{which}{clock}" for which in ("first pass", "later pass") for clock in CLOCKS]
+def case(count):
+    seconds = TERABYTE / RATE / count
     return Case(
-        f"scheduling-{workers}-{chunks}",
-        f"{workers} workers, {chunks:,} chunks",
-        lambda: measure(cluster(workers), chunks),
-        {
-            name: lambda found, i=i: SimpleNamespace(seconds=found[i])
-            for i, name in enumerate(names)
-        },
+        f"scheduling-{count}",
+        f"A pass over 1 TB in {CHUNKS:,} chunks, on {count} simulated workers",
+        empty_store,
+        {"dfactor": one_pass, KERNELS: lambda _: SimpleNamespace(seconds=seconds)},
+        targets=(Beside(("dfactor",), (KERNELS,), 1 / 0.85),),
+        settings={"dfactor": partial(workers, count)},
     )
 
 
-def estimate(results):
-    text = "Passes that do no work, measured once, with all the workers on this machine's cores."
-    if not {"scheduling-16-10000", "store-pca", "store-nmf"} <= set(results):
-        return text
-    measured, workers, chunks, size = results["scheduling-16-10000"], 100, 25_000, 1e12
-    chunk, partition = measured["first pass"]["warm"] / 10_000, measured["later pass"]["warm"] / 32
-    words = []
-    for method in ("pca", "nmf"):
-        one = results[f"store-{method}"]["one worker"]
-        rate = 5e9 * one["passes"] / one["warm"]
-        total = chunk * chunks + one["passes"] * (1000 * partition + size / workers / rate)
-        words.append(
-            f"{total:.0f} s for {method.upper()} ({one['passes']} x {rate / 1e9:.2f} GB/s a core)"
-        )
-    return (
-        f"{text}\n\n**An estimate, not a measurement:** a fit takes "
-        f"{1000 * chunk:.2f} ms for each chunk, once, "
-        f"and in each pass {1000 * partition:.1f} ms for "
-        "each\npartition, plus the bytes over the rate of all "
-        "cores. So 1 TB of 500 features, in 25,000 chunks and 1,000 "
-        "partitions,\non 100 workers of one core "
-        f"would take about {' and '.join(words)},\nif the storage "
-        "keeps up. At 10 GB/s, each pass that the "
-        "cache does not hold takes 100 s."
-    )
+def projection(results):
+    text = f"Dask is real, and each task waits as if a core took {RATE / 1e6:.0f} MB a second."
+    for count in (32, 128):
+        if "warm" in (ours := results.get(f"scheduling-{count}", {}).get("dfactor", {})):
+            share = TERABYTE / RATE / count / ours["warm"]
+            text += f" {count} workers are busy for {share:.0%} of {ours['warm']:.0f} s."
+    return f"{text} That projects a PCA of 1 TB, if the storage keeps up; NMF makes three passes."
 
 
-CASES = [case(workers, chunks) for workers in (2, 16) for chunks in (1000, 10_000)]
-SECTIONS = [Section("The cost of scheduling", CASES, estimate, brief=True)]
+SECTIONS = [Section("Many workers", [case(32), case(128)], projection)]

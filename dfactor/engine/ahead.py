@@ -38,6 +38,7 @@ def read_ahead(pieces: Sequence[Any], blocks: int) -> Generator[Any, None, None]
 def _start(piece: Any) -> Started:
     if not isinstance(piece, BlockRecipe):
         return piece, {}
+    piece = piece.with_tasks()
     return piece, {key: _pool(os.getpid()).submit(piece.compute, key) for key in piece.remote}
 
 

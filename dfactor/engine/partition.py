@@ -11,7 +11,7 @@ from dfactor.engine.ahead import read_ahead
 from dfactor.engine.backends import other_version
 from dfactor.engine.block import Block
 from dfactor.engine.process_settings import one_blas_thread, reused_memory
-from dfactor.engine.recipes import BlockRecipe, Unique
+from dfactor.engine.recipes import BlockRecipe, Packed, Unique
 from dfactor.engine.spill import Spilled, fetch, hold
 from dfactor.engine.threads import stop_if_cancelled
 from dfactor.version import VERSION
@@ -20,7 +20,7 @@ Step: TypeAlias = Callable[[Block], Block]
 
 
 @dataclass(frozen=True)
-class Partition:
+class Partition(Unique):
     pieces: tuple[BlockRecipe | Block | Spilled, ...]
 
     def __sizeof__(self) -> int:
@@ -66,8 +66,8 @@ def merge(*totals: Any) -> Any:
     return sum(totals[1:], totals[0])
 
 
-def bind(recipes: Sequence[BlockRecipe], keys: Sequence[Key], values: Sequence[Any]) -> Partition:
-    shared = dict(zip(keys, values, strict=True))
+def bind(packed: Packed, keys: Sequence[Key], values: Sequence[Any]) -> Partition:
+    recipes, shared = packed.unpacked(), dict(zip(keys, values, strict=True))
     return Partition(
         tuple(replace(recipe, shared=shared) for recipe in recipes) if keys else (*recipes,)
     )

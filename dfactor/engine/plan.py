@@ -22,6 +22,9 @@ SOURCES = "dfactor-sources"
 REMOTE = "dfactor-remote"
 """The one that says that those are not on a disk of this machine."""
 
+SLICED = "dfactor-sliced"
+"""The one by which a stored array says that any thread may read any slices of it."""
+
 INLINE_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 _VIEW_BYTES = 2**27
@@ -64,6 +67,15 @@ def is_lazy(array: Any) -> bool:
 def is_remote(array: Any) -> bool:
     layers = getattr(array.dask, "layers", {}) if is_lazy(array) else {}
     return any(REMOTE in (layer.annotations or ()) for layer in layers.values())
+
+
+def sliced_source(array: Any) -> Any:
+    """The stored array, if all that this Dask array does is to read it."""
+    layers = getattr(array.dask, "layers", {})
+    layer = layers.get(name := f"original-{array.name}")
+    if len(layers) != 2 or layer is None or SLICED not in (layer.annotations or ()):
+        return None
+    return layer[name] if layer[name].shape == array.shape else None
 
 
 def holds_sparse(array: Any) -> bool:

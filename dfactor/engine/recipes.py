@@ -10,12 +10,14 @@ name says nothing of that, since Dask takes it from the user's function.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from operator import getitem
+from typing import Any, NamedTuple
 from uuid import uuid4
 
+import cloudpickle
 import dask.core
 import numpy as np
 from dask.sizeof import sizeof
@@ -24,7 +26,7 @@ from dask.typing import Key
 
 from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
-from dfactor.engine.plan import is_lazy, is_remote
+from dfactor.engine.plan import is_lazy, is_remote, sliced_source
 from dfactor.engine.spill import fetch
 from dfactor.ops.arrays import Rows, as_rows, join, row_range, unmasked
 
@@ -57,13 +59,23 @@ class Stripe:
     rows: tuple[int, int] | None
 
 
+class Stored(NamedTuple):
+    """Whole chunks of an array that is only read. Their tasks are made where they run."""
+
+    source: Any
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    """The edges of the chunks."""
+    remote: bool
+
+
 @dataclass(frozen=True)
-class BlockRecipe(Unique):
+class BlockRecipe:
     start: int
     names: tuple[str, ...]
     """Of the auxiliary arrays."""
     parts: tuple[Any, ...]
-    """For each input array: its rows, or a list of the stripes that hold them."""
+    """For each input array: its rows, a list of the stripes that hold them, or their place."""
     graph: Graph
     needs: tuple[Key, ...] = ()
     """Keys that other blocks need too. Their values are in `shared`, once bound."""
@@ -72,6 +84,19 @@ class BlockRecipe(Unique):
     remote: tuple[Key, ...] = ()
     """Its tasks that only read, if the input is in a remote store."""
     shared: Mapping[Key, Any] = field(default_factory=dict)
+
+    def with_tasks(self) -> "BlockRecipe":
+        """With a task for each chunk that is `Stored`."""
+        if not isinstance(stored := self.parts[0], Stored):
+            return self
+        graph, stripes = dict(self.graph), []
+        for rows in pairwise(stored.rows):
+            keys = [("stored", rows[0], first) for first in stored.columns[:-1]]
+            for key, columns in zip(keys, pairwise(stored.columns), strict=True):
+                graph[key] = Task(key, getitem, stored.source, (slice(*rows), slice(*columns)))
+            stripes.append(Stripe(keys, None))
+        remote = (*self.remote, *(_chunk_keys([stripes]) if stored.remote else ()))
+        return replace(self, parts=(stripes, *self.parts[1:]), graph=graph, remote=remote)
 
     def compute(self, key: Key) -> Any:
         """One of the `remote` tasks."""
@@ -91,15 +116,35 @@ class BlockRecipe(Unique):
         return Block(self.start, _assemble(x, chunks, as_rows), aux, transposed)
 
 
+class Packed(Unique):
+    """A task's recipes. They cross the scheduler as bytes, which it need not look into."""
+
+    def __init__(self, recipes: Sequence[BlockRecipe] | bytes) -> None:
+        self._recipes = recipes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._recipes, bytes):
+            return Packed, (cloudpickle.dumps(self._recipes),)
+        return Packed, (self._recipes,)
+
+    def unpacked(self) -> Sequence[BlockRecipe]:
+        return (
+            cloudpickle.loads(self._recipes) if isinstance(self._recipes, bytes) else self._recipes
+        )
+
+
 def make_recipes(
     arrays: Sequence[Any], names: tuple[str, ...], edges: Sequence[int]
 ) -> tuple[list[BlockRecipe], Graph]:
     """A recipe for each block, and the graph of everything that they need."""
     graph: Graph = {}
-    for array in filter(is_lazy, arrays):
+    stored = _stored(arrays[0], edges)
+    general = arrays[1:] if stored else arrays
+    for array in filter(is_lazy, general):
         keys = set(dask.core.flatten(array.__dask_keys__()))
         graph.update(array.__dask_graph__().cull(keys))
-    parts = list(zip(*(_cut(array, edges) for array in arrays), strict=True))
+    cuts = [_cut(array, edges) for array in general]
+    parts = list(zip(*([stored, *cuts] if stored else cuts), strict=True))
     if not graph:
         return [
             BlockRecipe(start, names, part, {}) for start, part in zip(edges, parts, strict=False)
@@ -139,6 +184,20 @@ def is_data(task: Any) -> bool:
 
 def is_future(task: Any) -> bool:
     return task is None or isinstance(task, TaskRef)
+
+
+def _stored(x: Any, edges: Sequence[int]) -> list[Stored] | None:
+    """Dask takes a tenth of a millisecond to make and order each task, which adds up."""
+    source = sliced_source(x) if is_lazy(x) and x.ndim == 2 else None
+    if source is None or not x.size:
+        return None
+    rows, columns = ((0, *accumulate(sizes)) for sizes in x.chunks)
+    places, remote = {row: number for number, row in enumerate(rows)}, is_remote(x)
+    if not all(edge in places for edge in edges):
+        return None
+    return [
+        Stored(source, rows[places[a] : places[b] + 1], columns, remote) for a, b in pairwise(edges)
+    ]
 
 
 def _cut(array: Any, edges: Sequence[int]) -> list[Any]:

@@ -13,7 +13,7 @@ from dask.typing import Key
 from dfactor.engine.backends import Graph, active_backend, local_backend
 from dfactor.engine.partition import Step, bind
 from dfactor.engine.plan import cuts_chunks, is_lazy, make_plan, row_bytes
-from dfactor.engine.recipes import BlockRecipe, is_data, is_future, make_recipes
+from dfactor.engine.recipes import BlockRecipe, Packed, is_data, is_future, make_recipes
 from dfactor.engine.spill import hold
 
 
@@ -55,7 +55,7 @@ class BlockSource:
     def bound(self, recipes: Sequence[BlockRecipe]) -> Task:
         """A task, to be nested in another, that makes a partition of these recipes."""
         keys = list(dict.fromkeys(key for recipe in recipes for key in recipe.needs))
-        return Task(None, bind, recipes, keys, List(*(self._held[key] for key in keys)))
+        return Task(None, bind, Packed(recipes), keys, List(*(self._held[key] for key in keys)))
 
     def partitions(self) -> tuple[list[Any], Graph]:
         """An argument for each partition's task, and the graph that those depend on."""

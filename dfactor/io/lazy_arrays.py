@@ -69,13 +69,11 @@ def from_reader(
     meta: Any,
     source: Location | str | None,
     row_bytes: float | None = None,
-    *,
-    remote: bool = False,
 ) -> da.Array:
     """Each chunk is ``read(slices)``. Workers call it, so it must hold no open file."""
     spans = [[slice(*span) for span in pairwise([0, *accumulate(chunk)])] for chunk in chunks]
     calls = [(read, where) for where in product(*spans)]
-    return from_calls(calls, chunks, meta, source, row_bytes, remote=remote)
+    return from_calls(calls, chunks, meta, source, row_bytes)
 
 
 def from_calls(
@@ -84,14 +82,12 @@ def from_calls(
     meta: Any,
     source: Location | str | None,
     row_bytes: float | None = None,
-    *,
-    remote: bool = False,
 ) -> da.Array:
     """A function and its arguments for each chunk, in C order."""
     name = f"dfactor-read-{uuid4().hex}"
     keys = [(name, *index) for index in np.ndindex(*map(len, chunks))]
     notes = {SOURCES: source and (str(source),), ROW_BYTES: row_bytes}
-    notes[REMOTE] = remote or (isinstance(source, Location) and not source.local)
+    notes[REMOTE] = isinstance(source, Location) and not source.local
     layer = MaterializedLayer(
         {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)},
         annotations={note: value for note, value in notes.items() if value},

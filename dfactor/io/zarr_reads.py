@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import product, zip_longest
 from math import prod
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -14,9 +15,9 @@ import zarr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-from dfactor.engine.plan import REMOTE, SOURCES
+from dfactor.engine.plan import REMOTE, SLICED, SOURCES, sliced_source
 from dfactor.io.internals import unwrapped
-from dfactor.io.lazy_arrays import chunk_bytes, from_reader, row_chunks
+from dfactor.io.lazy_arrays import chunk_bytes, row_chunks
 from dfactor.store import Location
 from dfactor.store.stamps import Stamp
 
@@ -91,7 +92,7 @@ def with_checked_reads(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
             continue
         if not isinstance(reader := layer[name], _Checked):
             reader = _Checked(stored if unchanged else reader, stored)
-            notes = {REMOTE: True} if _is_remote(stored) else None
+            notes = {SLICED: True} | ({REMOTE: True} if _is_remote(stored) else {})
             layers[name] = MaterializedLayer({name: reader}, annotations=notes)
         places += [str(reader.place)] if reader.place else []
     graph = HighLevelGraph(layers, graph.dependencies)
@@ -100,9 +101,7 @@ def with_checked_reads(array: da.Array) -> tuple[da.Array, tuple[str, ...]]:
 
 def in_batches(array: da.Array) -> da.Array:
     """In fewer and larger chunks, if all that `array` does is a checked read of small ones."""
-    layers = getattr(array.dask, "layers", {})
-    reader = layers.get(source := f"original-{array.name}", {}).get(source)
-    if len(layers) != 2 or not isinstance(reader, _Checked) or reader.shape != array.shape:
+    if (reader := sliced_source(array)) is None:
         return array
     unit, remote = tuple(map(int, array.chunksize)), _is_remote(reader.stored)
     most = _BATCH_BYTES
@@ -113,7 +112,15 @@ def in_batches(array: da.Array) -> da.Array:
     chunks = row_chunks(array.shape, array.itemsize, unit, most)
     if prod(map(len, chunks)) >= array.npartitions:
         return array
-    return from_reader(reader.__getitem__, chunks, array._meta, reader.place, remote=remote)
+    name, notes = (
+        f"dfactor-read-{uuid4().hex}",
+        array.dask.layers[f"original-{array.name}"].annotations,
+    )
+    batched: da.Array = da.from_array(reader, chunks, name, fancy=False, meta=array._meta)
+    batched.dask.layers[f"original-{name}"].annotations = notes | {
+        SOURCES: (str(reader.place),) if reader.place else ()
+    }
+    return batched
 
 
 def with_checked_variables(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:

@@ -59,8 +59,7 @@ def pivoted(gram: Array, rhs: Array, inverse: Array | None = None) -> Array:
 
 def exact(gram: Array, rhs: Array) -> Array:
     """The solution in float64. Each row stops by itself, so its neighbours do not change it."""
-    rhs = np.asarray(rhs, np.float64)
-    w = pivoted(gram, rhs)
+    w, rhs = pivoted(gram, rhs), np.asarray(rhs, np.float64)
     rows = _unsolved(gram, rhs, w)
     if len(rows):
         w[rows] = sweep(gram, rhs[rows], w[rows], _AFTER_PIVOTS)

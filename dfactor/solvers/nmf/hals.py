@@ -40,7 +40,7 @@ PIVOTS = 0
 """In place of a number of sweeps: solve exactly."""
 _MOST_W_SWEEPS = 40
 _FEWEST_H_SWEEPS, _MOST_H_SWEEPS = 2, 10
-# From this size on, H is updated a slab of columns at a time, on threads, in the type of the data.
+# A larger H is updated a slab of columns at a time, on threads, and is kept in the data's type.
 _SLAB_CELLS = 2**17
 # A row with gaps starts further from its solution.
 _GAP_SWEEPS, _GAP_TOL = 5, 1e-6
@@ -211,8 +211,9 @@ class Descent:
         ht = np.empty(start.shape, self.dtype if start.size > _SLAB_CELLS else np.float64)
 
         def improve(rows: slice) -> tuple[Array, float]:
-            rhs = np.subtract(cross[rows], l1, dtype=ht.dtype, order="C")
-            ht[rows] = part = nnls.sweep(gram, rhs, start[rows], self.h_sweeps)
+            rhs = np.subtract(cross[rows], l1, dtype=self.dtype, order="C")
+            ht[rows] = nnls.sweep(gram, rhs, start[rows], self.h_sweeps)
+            part = ht[rows]
             return (part.T @ part).astype(np.float64), float(np.vecdot(part, cross[rows]).sum())
 
         h_gram, inner = merge(*_by_slab(improve, ht))

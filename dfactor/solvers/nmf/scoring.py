@@ -38,7 +38,7 @@ def projection(problem: RowProblem) -> Projection:
 
 
 def _complete(cross: Array, gram: Array, linear: Array) -> Array:
-    return nnls.exact(gram, cross - linear)
+    return nnls.exact(gram, cross - linear if linear.any() else cross)
 
 
 def _holed(

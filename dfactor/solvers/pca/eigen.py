@@ -13,13 +13,14 @@ import numpy as np
 from dfactor.engine import Block, Blocks
 from dfactor.ops.arrays import Array, divide, is_sparse, tiles
 from dfactor.ops.products import tile_height, times, transposed_times
-from dfactor.ops.spectrum import graded_eigen, top_eigen
+from dfactor.ops.spectrum import graded_eigen, orthonormal_in_order, top_eigen
 from dfactor.solvers.pca.krylov import block_krylov, block_width, leading_eigen
 from dfactor.solvers.pca.problem import PCAProblem
 
 _EPS = float(np.finfo(np.float64).eps)
 _FIRST_GUESS = 24
 _POLISH_PASSES = 30
+_LONG_CELLS, _NARROW_TOL = 2**19, 1e-4
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,16 @@ class Scatter:
         """One pass, for rows V over the live columns: V Z'Z and V Z'Z V'."""
         unit = np.sqrt(self.energy.sum() / self.data.shape[0])  # Keeps float32 in range.
         thin = np.zeros((len(self.factor), len(vectors)), dtype)
-        thin[self.live] = (self.restrict(vectors) * (self.factor[self.live] / unit)).T
+        live = slice(None) if len(self.live) == len(self.factor) else self.live
+        thin[live] = self.restrict(vectors).T * (self.factor[live, None] / unit).astype(
+            vectors.dtype
+        )
         products, sums, gram = self.data.reduce("krylov", sandwich, thin, self.centre @ thin)
-        image = (products.T - np.outer(sums, self.centre)) * (self.factor * unit)
+        products = products - np.outer(self.centre, sums) if self.centre.any() else products
+        image = (products * (self.factor * unit)[:, None]).T
         if self.centred:  # The error of the mean would pass for variance where there is none.
             gram = gram - np.outer(sums, sums / self.samples)
-        return self.restrict(image[:, self.live]), gram * unit**2
+        return self.restrict(image[:, live]), gram * unit**2
 
     def with_faint_loadings(self, eigen: Eigen, apply: Callable[[Array], Array]) -> Eigen:
         """Taken again from v = v Z'Z / value, whose error is in proportion to each column."""
@@ -104,16 +109,16 @@ class Scatter:
 
 def sandwich(block: Block, thin: Array, offset: Array) -> tuple[Array, Array, Array]:
     """X'Y, the column sums of Y, and Y'Y, for Y = X thin - offset, in one read of each tile."""
-    p, k = thin.shape
-    products = np.zeros((p, k), order="C" if is_sparse(block.x) else "F")
+    (p, k), products = thin.shape, None
     sums, gram = np.zeros(k), np.zeros((k, k))
     for tile in tiles(block.x, tile_height(block.x)):
         tile = tile if is_sparse(tile) else tile.astype(thin.dtype, copy=False)
         y = times(tile, thin) - offset.astype(thin.dtype)
-        products += transposed_times(tile, y)
+        term = transposed_times(tile, y)
+        products = term if products is None else np.add(products, term, out=products)
         sums += y.sum(axis=0, dtype=np.float64)
         gram += y.T @ y
-    return products, sums, gram
+    return np.zeros((p, k)) if products is None else products, sums, gram
 
 
 def by_matrix(scatter: Scatter, products: Array, problem: PCAProblem, eps: float | None) -> Eigen:
@@ -174,9 +179,11 @@ def _converge(
     for dtype in dict.fromkeys([scatter.data.dtype, np.dtype(np.float64)]):
         # The rounding error of a value, given the largest.
         roughness = float(np.finfo(dtype).eps * np.sqrt(scatter.energy.sum()))
+        # On long vectors, the basis costs the driver more than the passes cost the workers.
+        narrow = size * width >= _LONG_CELLS and tol >= _NARROW_TOL and 1e-15 < scatter.total < 1e15
         values, vectors, state = block_krylov(
             lambda basis, dtype=dtype: scatter.apply(basis, dtype)[0],  # type: ignore[misc]
-            vectors[:width],
+            vectors[:width].astype(dtype if narrow else np.float64),
             count,
             tol,
             roughness,
@@ -184,6 +191,8 @@ def _converge(
             scatter.data.report,
             impatient=dtype == np.float32,
         )
+        if vectors.dtype == np.float32:
+            vectors = orthonormal_in_order(vectors.astype(np.float64))
         if state != "too rough":
             return Eigen(values, vectors, state == "converged")
     return _polish(scatter, vectors, count, tol)

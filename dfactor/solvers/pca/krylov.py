@@ -21,6 +21,8 @@ _SPARE = 8
 _LEAST_SIZE, _SIZE_PER_VALUE, _EXACT, _EXACT_PASSES = 600, 50, 1e-12, 25
 # Both estimates of the error can fall short: by up to three times, on clustered spectra.
 _CAUTION = 4
+_NEW = {4: 1e-5, 8: 1e-12}
+"""The least squared length of a direction that is not rounding, by the bytes of its type."""
 
 
 def block_width(count: int) -> int:
@@ -58,20 +60,23 @@ def block_krylov(
 
     The first `count` are refined to the relative error `tol`, unless they are lost in the rounding
     error of ``roughness * sqrt(largest)``; `impatient` gives up as soon as that shows. `room` is
-    how many vectors the basis may hold.
+    how many vectors the basis may hold, in the float type of `start`.
     """
     width, size = start.shape
     limit = min(max(min(room, _MAX_BLOCKS * width), 3 * width), size)
-    basis, image = np.empty((limit, size)), np.empty((limit, size))
+    basis, image = np.empty((2, limit, size), start.dtype)
     projected, used = np.empty((limit, limit)), 0
-    new, history = np.linalg.qr(start.T)[0].T, []
+    new, history = _orthonormal(start, basis[:0]) if start.dtype == np.float32 else start[:0], []
+    if len(new) < width:  # Householder's method is slower, but makes up for rows that are alike.
+        new = np.linalg.qr(start.T)[0].T
     for _ in range(passes):
         first, used = used, used + len(new)
         basis[first:used], image[first:used] = new, apply(new)
         projected[first:used, :used] = image[first:used] @ basis[:used].T
         ritz, rotation = top_eigen(projected[:used, :used])  # Reads the lower triangle.
+        rotation = rotation.astype(basis.dtype, copy=False)
         values, vectors = ritz[:width], rotation[:width] @ basis[:used]
-        residuals = rotation[:width] @ image[:used] - values[:, None] * vectors
+        residuals = rotation[:width] @ image[:used] - values[:, None].astype(basis.dtype) * vectors
         history.append(values[:count])
 
         error = _error(values, np.linalg.norm(residuals, axis=1), history) * (used < size)
@@ -119,7 +124,7 @@ def _orthonormal(vectors: Array, basis: Array) -> Array:
     for _ in range(2):
         vectors = divide(vectors, np.linalg.norm(vectors, axis=1, keepdims=True))
         vectors = vectors - (vectors @ basis.T) @ basis
-        values, rotation = top_eigen(vectors @ vectors.T)
-        kept = values > 1e-12
-        vectors = (rotation[kept] / np.sqrt(values[kept])[:, None]) @ vectors
+        values, rotation = top_eigen((vectors @ vectors.T).astype(np.float64, copy=False))
+        kept = values > _NEW[basis.itemsize]
+        vectors = (rotation[kept] / np.sqrt(values[kept])[:, None]).astype(basis.dtype) @ vectors
     return vectors
