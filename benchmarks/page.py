@@ -11,13 +11,13 @@ _HEAD = """# Benchmarks
 
 `make bench` runs every case and writes this page, and [benchmarks.csv](benchmarks.csv), which has
 each contestant's times, error, passes and memory. `ARGS="'nmf-*'"` runs some cases again, and
-`ARGS=--list` names them.
+`ARGS=--list` names them. The longest run only when they are named in full.
 
 {machine}
 - **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`). The
   real ones are MNIST (LeCun, Cortes and Burges), the UCI digits (Alpaydin and Kaynak),
-  CellTypist's sample of cells, the blood cells of Kang et al. (2018), and scikit-learn's two
-  photographs (danielbuechele).
+  CellTypist's sample of cells, the blood cells of Kang et al. (2018), scikit-learn's two
+  photographs (danielbuechele), and the docstrings of the installed packages.
 - **Times** are warm: the median of the calls after the first, over 2 s or more; a call of over 10
   s runs once. Each contestant has its defaults. In the main cases it also has a process of its
   own; in the others the contestants take turns in one, and the best of up to three rounds counts.

@@ -60,7 +60,7 @@ class Accurate:
     def judge(self, results):
         score = first(results)["score"]
         if self.of is None:
-            yield Finding(f"an error under {self.bound:g}", f"{score:.2g}", score / self.bound)
+            yield Finding(f"a score under {self.bound:g}", f"{score:.3g}", score / self.bound)
         elif self.of in timed(results):
             ratio = score / results[self.of]["score"] if score else 0.0
             wanted = f"{self.bound:g} times the error of {self.of}"

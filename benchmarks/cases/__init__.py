@@ -5,7 +5,7 @@ from importlib import import_module
 _MODULES = (
     *("nmf", "pca", "tensors", "toolbox", "regression", "forecasting", "uncoupled", "omics"),
     *("out_of_core", "methods", "ranks", "interfaces", "other_interfaces", "layouts", "files"),
-    *("start_up", "scheduling"),
+    *("remote", "start_up", "scheduling"),
 )
 
 

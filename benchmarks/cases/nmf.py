@@ -132,7 +132,7 @@ CASES = [
         *(partial(inputs.counts, 100_000, 2000, 400), 20, Faster(25, (SKLEARN,))),
         RcppML=rcppml,
     ),
-    case("mnist", "real MNIST 5,000 x 784", inputs.mnist, 20, Faster(3, (SKLEARN,))),
+    case("mnist", "real MNIST 5,000 x 784", inputs.mnist, 20, Faster(6, (SKLEARN,))),
     case("cells", "real cells, CSR 559 x 32,786", inputs.real_cells, 10, Faster(3, (SKLEARN,))),
     case(
         "photos",
@@ -141,6 +141,7 @@ CASES = [
         16,
         Faster(50, (SKLEARN,)),
     ),
+    case("text", "real text, CSR 30,000 x 80,000", inputs.docstrings, 50, Faster(4, (SKLEARN,))),
     kl_case(
         "kl",
         "counts, CSR 10,000 x 2,000",

@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from scipy.sparse.linalg import svds
 from sklearn import decomposition
 
 import dfactor
@@ -83,6 +84,25 @@ def case(name, title, load, speed, *peers, floor=None, k=50):
     return Case(name, title, load, contestants, *score, (speed, Accurate(1e-3)))
 
 
+def truncated(k=100):
+    def error(x, model):
+        def write(path):
+            np.save(path, np.sort(svds(x.astype(np.float64), k, tol=1e-6)[1])[::-1])
+
+        exact = np.load(inputs.made_once(f"docstrings-svd-{k}.npy", write))
+        return np.abs((model.singular_values_ / exact) ** 2 - 1).max()
+
+    contestants = {
+        "dfactor": dfactor.PCA(k, center=False).fit,
+        "ARPACK": decomposition.TruncatedSVD(k, algorithm="arpack", random_state=0).fit,
+    }
+    title = f"Truncated SVD, real text, CSR 30,000 x 80,000, k={k}"
+    targets = Faster(2), Accurate(1e-3)
+    return Case(
+        "pca-text", title, inputs.docstrings, contestants, "worst variance error", error, targets
+    )
+
+
 CASES = [
     case(
         "tall",
@@ -122,5 +142,6 @@ CASES = [
         lambda: inputs.blood_cells().log1p(),
         Faster(3),
     ),
+    truncated(),
 ]
 SECTIONS = [Section("PCA", CASES)]

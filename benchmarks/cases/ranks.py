@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from benchmarks import inputs
 from benchmarks.case import Section
-from benchmarks.cases.methods import fitting
+from benchmarks.cases.methods import applying, fitting
 from benchmarks.methods import METHODS
 
 DENSE = {
@@ -38,8 +38,12 @@ RANKS = [
     ]
     for k in (2, 8, 30, 100)
 ]
+RANKS += [applying("rank-nmf-apply", "NMF, k=80", METHODS["nmf"], (5000, 300, 80), "transform")]
 REAL = [
-    *(case(own, "real-mnist", "MNIST", inputs.mnist, k) for own, k in [("pca", 40), ("nmf", 7)]),
+    *(
+        case(own, "real-mnist", "MNIST", inputs.mnist, k)
+        for own, k in [("pca", 40), ("nmf", 7), ("nmf", 80)]
+    ),
     case("nmf", "real-mnist", "MNIST as uint8", lambda: inputs.mnist().astype(np.uint8), 35),
     *(case(own, "real-mnist", "MNIST", inputs.mnist, 12) for own in ("kl", "kernel-pca")),
     *(

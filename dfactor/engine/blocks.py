@@ -115,7 +115,9 @@ class Blocks:
         """How many of these bytes the driver can be sent and work on. The cache makes way."""
         source, memory = self._source, min(self.memory, local_backend().memory)
         free = PLANNED_SHARE * memory - source.plan.working - self.run.footprint
-        granted = max(min(wanted, free / _DRIVER_COPIES), 0)
+        granted = wanted * (free > 0)
+        while _DRIVER_COPIES * granted > max(free, 0):  # By steps, which other chunks rarely move.
+            granted *= 0.75
         if source.backend.processes == 1:
             source.reserve(self.run.footprint + self.run.state + _DRIVER_COPIES * granted)
         return granted

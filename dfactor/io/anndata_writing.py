@@ -127,7 +127,23 @@ def _write(root: Any, elements: Elements) -> None:
     for (group, key), value in elements.items():
         if group not in root:
             ad.io.write_elem(root, group, {})
-        ad.io.write_elem(root[group], key, value)
+        if isinstance(value, da.Array):
+            _write_dense(root[group], key, value)
+        else:
+            ad.io.write_elem(root[group], key, value)
+
+
+def _write_dense(group: Any, key: str, value: Any, **options: Any) -> None:
+    """In this process, a chunk at a time."""
+    layout = {"shape": value.shape, "dtype": value.dtype}
+    if isinstance(group, zarr.Group):
+        chunks = getattr(value, "chunksize", "auto")
+        array = group.create_array(key, chunks=chunks, overwrite=True, **layout, **options)
+    else:
+        group.pop(key, None)
+        array = group.create_dataset(key, **layout)
+    array.attrs.update(_encoding("array", "0.2.0"))
+    da.store(da.asarray(value), array, lock=False, scheduler="sync")  # type: ignore[arg-type]
 
 
 def _by_exchange(place: Location, stage: Location, elements: Elements) -> bool:
@@ -192,13 +208,8 @@ def _write_beside(group: zarr.Group, path: str, value: Any, old: zarr.Array[Any]
         "name": "default" if old.metadata.zarr_format == 3 else "v2",
         "separator": separator,
     }
-    group.create_array(
-        path,
-        data=value,
-        chunk_key_encoding=keys,
-        attributes={"encoding-type": "array", "encoding-version": "0.2.0"},
-        config={"write_empty_chunks": True},  # Over any that a killed write left.
-    )
+    every_chunk = {"write_empty_chunks": True}  # Over any that a killed write left.
+    _write_dense(group, path, value, chunk_key_encoding=keys, config=every_chunk)
 
 
 def _hide(place: Location, version: int, paths: list[str] | None) -> None:

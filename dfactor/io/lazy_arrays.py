@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, pairwise, product
 from math import prod
 from operator import itemgetter
@@ -120,6 +121,24 @@ class Scratch:
     def append(self, name: str, values: Any) -> None:
         with Location.of(self.folder).writing(), (self.folder / name).open("ab") as file:
             file.write(values.tobytes())
+
+
+def spooled(values: Any) -> Any:
+    """A lazy matrix, computed now, a few chunks at a time, and then read from this disk."""
+    if not isinstance(values, da.Array) or values.nbytes <= (room := chunk_bytes()):
+        return np.asarray(values)
+    scratch, step = Scratch(), max(room // (values.chunksize[0] * values[0].nbytes), 1)
+    for first in range(0, values.numblocks[0], step):
+        scratch.append("rows", values.blocks[first : first + step].compute())
+    chunks = even(len(values), room / values[0].nbytes), (values.shape[1],)
+    read = partial(_read_spooled, scratch, values.dtype)
+    return from_reader(read, chunks, np.empty((0, 0), values.dtype), None)
+
+
+def _read_spooled(scratch: Scratch, dtype: np.dtype[Any], where: tuple[slice, ...]) -> Array:
+    rows, width = where[0], where[1].stop
+    count, offset = (rows.stop - rows.start) * width, rows.start * width * dtype.itemsize
+    return np.fromfile(scratch.folder / "rows", dtype, count, offset=offset).reshape(-1, width)
 
 
 def chunked_if_stored(variable: xr.Variable) -> xr.Variable:

@@ -4,6 +4,7 @@ Dask's rechunk would hold the whole matrix in memory. Here the first readers on 
 each band of columns into a file in row order, and a chunk of rows reads its part of every file.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from filelock import FileLock, Timeout
 from dfactor.engine.plan import holds_sparse, row_bytes
 from dfactor.io.lazy_arrays import Scratch, chunk_bytes, even, from_reader, row_chunks
 from dfactor.io.zarr_reads import with_checked_reads
-from dfactor.ops.arrays import Rows, csr, join
+from dfactor.ops.arrays import Array, Rows, join
 from dfactor.store import Location
 
 _STRIPE_CHUNKS = 2
@@ -66,7 +67,7 @@ def row_pieces(array: da.Array) -> Iterator[Rows]:
 
 @dataclass(frozen=True, eq=False)
 class _Bands:
-    """A band's file holds its dense rows, or else its indptr, its indices and its data."""
+    """A band's file holds its dense rows, or else its entries in the order of their rows."""
 
     array: da.Array
     scratch: Scratch
@@ -79,35 +80,41 @@ class _Bands:
                     self.scratch.ensure()
                     with suppress(Timeout), FileLock(f"{path}.lock", blocking=blocking):
                         self._write(band, path)
-        widths = self.array.chunks[1]
-        parts = [
-            self._rows(path, where[0], width) for path, width in zip(paths, widths, strict=True)
-        ]
-        return join(parts, axis=1)
+        rows, widths = where[0], self.array.chunks[1]
+        if not holds_sparse(self.array):
+            return join([self._dense(*band, rows) for band in zip(paths, widths, strict=True)], 1)
+        entries = np.concatenate([self._entries(path, rows) for path in paths])
+        places = entries["row"] - rows.start, entries["column"]
+        return sp.csr_array((entries["value"], places), (rows.stop - rows.start, sum(widths)))
+
+    @property
+    def _entry(self) -> np.dtype[Any]:
+        index = "i4" if max(self.array.shape) < 2**31 else "i8"
+        return np.dtype([("row", index), ("column", index), ("value", self.array.dtype)])
 
     def _write(self, band: int, path: Path) -> None:
         if path.exists():
             return
-        x, dtype = self.array.blocks[0, band].compute(scheduler="sync"), self.array.dtype
+        x = self.array.blocks[0, band].compute(scheduler="sync")
         if holds_sparse(self.array):
-            x = x.tocsr()
-            parts = [(x.indptr, "i8"), (x.indices[: x.nnz], "i4"), (x.data[: x.nnz], dtype)]
+            cells = sp.coo_array(x.to_scipy_sparse() if hasattr(x, "to_scipy_sparse") else x)
+            x, order = np.empty(cells.nnz, self._entry), np.argsort(cells.row, kind="stable")
+            x["row"], x["column"], x["value"] = (a[order] for a in (*cells.coords, cells.data))
+            x["column"] += sum(self.array.chunks[1][:band])
         else:
-            parts = [(x, dtype)]
-        Location.of(path).write(b"".join(np.asarray(part, kind).tobytes() for part, kind in parts))
+            x = np.asarray(x, self.array.dtype)
+        Location.of(path).write(x.tobytes())
 
-    def _rows(self, path: Path, rows: slice, width: int) -> Rows:
+    def _dense(self, path: Path, width: int, rows: slice) -> Array:
         dtype, height = self.array.dtype, rows.stop - rows.start
-        with path.open("rb") as file:
+        values = np.fromfile(
+            path, dtype, height * width, offset=rows.start * width * dtype.itemsize
+        )
+        return values.reshape(height, width)
 
-            def take(kind: Any, offset: int, first: int, count: int) -> Any:
-                file.seek(offset + first * np.dtype(kind).itemsize)
-                return np.fromfile(file, kind, count)
-
-            if not holds_sparse(self.array):
-                return take(dtype, 0, rows.start * width, height * width).reshape(height, width)
-            n, indptr = self.array.shape[0], take("i8", 0, rows.start, height + 1)
-            first, count, stored = int(indptr[0]), int(indptr[-1] - indptr[0]), take("i8", 0, n, 1)
-            indices = take("i4", 8 * (n + 1), first, count)
-            data = take(dtype, 8 * (n + 1) + 4 * int(stored[0]), first, count)
-        return csr(data, indices, (indptr - first).astype(np.int32), width)
+    def _entries(self, path: Path, rows: slice) -> Array:
+        if not path.stat().st_size:
+            return np.empty(0, self._entry)
+        entries = np.memmap(path, self._entry, "r")
+        numbers = np.asarray(entries)["row"]  # Strided, so that NumPy's search would copy it.
+        return np.array(entries[bisect_left(numbers, rows.start) : bisect_left(numbers, rows.stop)])

@@ -60,7 +60,8 @@ class NMF(NonNegativeEstimator, Decomposition):
     normalize : {"l2", "l1"}
         Each component has unit length, or sums to one and reads as probabilities.
     tol : float
-        The relative fall in loss at which to stop. With 0, all of `max_iter` iterations run.
+        The relative fall in loss at which to stop; after a large sample, a pass must gain up to ten
+        times that. With 0, all of `max_iter` iterations run.
     max_iter : int
         The most iterations over all the data.
     random_state : int, optional

@@ -7,6 +7,7 @@ import numpy as np
 from dfactor.inputs.annotated import CELL, axes_of
 from dfactor.io import opening
 from dfactor.io.formats import detect
+from dfactor.io.lazy_arrays import spooled
 from dfactor.io.opening import is_anndata
 from dfactor.labels.axes import COMPONENT, FEATURE, Axis
 from dfactor.labels.matching import locate
@@ -75,7 +76,8 @@ def write_back(
         slots.append(("varm", "PCs" if key == "pca" else f"{key}_components"))
     _refuse_taken([slot for slot in slots if slot[1] in getattr(adata, slot[0])], overwrite)
     scored = opening.open(adata, name)
-    values = [np.asarray(model.transform(scored)), _summary(model)]
+    scores = model.transform(scored)
+    values = [spooled(scores.data) if place else np.asarray(scores), _summary(model)]
     if _has_loadings(model):
         values.append(_loadings(model, axes_of(scored)[1], axes_of(adata)[1]))
     elements = dict(zip(slots, values, strict=True))

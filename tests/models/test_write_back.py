@@ -1,5 +1,6 @@
 import errno
 
+import dask
 import numpy as np
 import pytest
 import zarr
@@ -127,3 +128,16 @@ def test_what_cannot_be_written_back(tmp_path, pca):
         dfactor.write_back(pca, cells(), key="../X")
     with pytest.raises(ValueError, match="lacks 1 of the features"):
         dfactor.write_back(pca, cells()[:, 1:].copy())
+
+
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("exchanges", [True, False])
+def test_scores_larger_than_a_chunk_are_streamed(tmp_path, pca, store, exchanges, monkeypatch):
+    monkeypatch.setattr("dfactor.io.anndata_writing.can_exchange", lambda _: exchanges)
+    monkeypatch.setattr("dfactor.io.lazy_arrays._CHUNK_BYTES", 200)
+    path = write(cells(), tmp_path, store)
+    with dask.config.set({"temporary-directory": str(tmp_path / "scratch")}):
+        for model in (dfactor.PCA(2).fit(cells()), pca):
+            dfactor.write_back(model, path, overwrite=True)
+            assert_allclose(read(path).obsm["X_pca"], model.transform(cells()), atol=1e-4)
+    assert (tmp_path / "scratch").exists()
