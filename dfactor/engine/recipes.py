@@ -3,15 +3,11 @@
 A task follows its blocks' recipes one after another. So it holds one block at a time, and the
 scheduler sees a few tasks however many chunks there are. What several blocks need (a mean taken
 over all rows, a chunk that spans them) is left to the scheduler, which computes it once.
-
-A recipe is followed again only if all that it calls is known to be quick and repeatable. A task's
-name says nothing of that, since Dask takes it from the user's function.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, NamedTuple
@@ -27,6 +23,7 @@ from dask.typing import Key
 from dfactor.engine.backends import Graph
 from dfactor.engine.block import Block
 from dfactor.engine.plan import is_lazy, is_remote, sliced_source
+from dfactor.engine.repeatable import is_repeatable
 from dfactor.engine.spill import fetch
 from dfactor.ops.arrays import Rows, as_rows, join, row_range, unmasked
 
@@ -34,13 +31,6 @@ DEALT = "records-deal"
 """How the names of the tasks begin that cut up our own shuffle."""
 
 _SMALL_BYTES = 2**20
-
-_PACKAGES = {"_operator", "dfactor", "numpy", "scipy", "xarray"}
-_DASK = {
-    *("dask._task_spec", "dask.utils", "dask.array._shuffle", "dask.array.chunk"),
-    *("dask.array.core", "dask.array.rechunk", "dask.array.slicing", "dask.array.numpy_compat"),
-}
-_RANDOM = ("numpy.random", "scipy.stats")
 
 
 class Unique:
@@ -279,38 +269,3 @@ def _ancestors(
             frontier += [source for source in needs.get(key, ()) if source not in reached]
             reached.update(needs.get(key, ()))
     return reached
-
-
-def is_repeatable(task: Any) -> bool:
-    return all(map(_is_known, _functions(task)))
-
-
-def _functions(value: Any) -> Iterator[Any]:
-    """Whatever can be called in a task, among its arguments and in its closures too."""
-    inside: Any = ()
-    if isinstance(value, Task):
-        yield from _functions(value.func)
-        inside = value.args, value.kwargs
-    elif isinstance(value, DataNode):
-        inside = [value.value]
-    elif isinstance(value, partial):
-        inside = value.func, value.args, value.keywords
-    elif isinstance(value, dict):
-        inside = value.values()
-    elif isinstance(value, list | tuple):
-        inside = value
-    elif callable(value) and not hasattr(value, "dependencies"):  # Not a mere reference to a key.
-        yield value
-        cells = (cell.cell_contents for cell in getattr(value, "__closure__", None) or ())
-        inside = [cell for cell in cells if cell is not value]
-    for member in inside:
-        yield from _functions(member)
-
-
-def _is_known(function: Any) -> bool:
-    if isinstance(function, np.ufunc):  # np.frompyfunc makes one of any function.
-        return "(vectorized)" not in function.__name__
-    module = getattr(function, "__module__", None) or ""
-    if isinstance(function, np.vectorize) or module.startswith(_RANDOM):
-        return False
-    return function in (list, tuple) or module in _DASK or module.partition(".")[0] in _PACKAGES

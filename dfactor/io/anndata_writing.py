@@ -137,7 +137,7 @@ def _write_dense(group: Any, key: str, value: Any, **options: Any) -> None:
     """In this process, a chunk at a time."""
     layout = {"shape": value.shape, "dtype": value.dtype}
     if isinstance(group, zarr.Group):
-        chunks = getattr(value, "chunksize", "auto")
+        chunks: Any = getattr(value, "chunksize", "auto")
         array = group.create_array(key, chunks=chunks, overwrite=True, **layout, **options)
     else:
         group.pop(key, None)

@@ -18,6 +18,7 @@ from dfactor.ops.spectrum import top_eigen
 from dfactor.solvers.loop import Outcome, Stop, iterate
 from dfactor.solvers.nmf import outer
 from dfactor.solvers.nmf.hals import PIVOTS, W_SWEEPS, Descent, Query, descend
+from dfactor.solvers.nmf.kept_scores import KeptScores
 from dfactor.solvers.nmf.objective import Factor, GramSums, SquaredObjective
 
 _SPARSE_BELOW = 0.25
@@ -60,7 +61,7 @@ class SampleProblem:
         """With a guess in each gap, for the starts."""
         return roughly_filled(self.x) if self.holed else self.x
 
-    def evaluate(self, queries: list[Query], kept: "KeptScores | None" = None) -> list[GramSums]:
+    def evaluate(self, queries: list[Query], kept: KeptScores | None = None) -> list[GramSums]:
         def work(rows: slice) -> list[GramSums]:
             x, start = row_range(self.x, rows.start, rows.stop), kept.at(rows) if kept else ()
             return [query.sums(x, self.scale[rows], *start) for query in queries]
@@ -267,7 +268,7 @@ class _Sketch(SampleProblem):
         self.x, self._basis, self._cells, self._whole = x, basis, x.size, whole
         self.scale, self.objective = whole.scale, whole.objective
 
-    def evaluate(self, queries: list[Query], kept: "KeptScores | None" = None) -> list[GramSums]:
+    def evaluate(self, queries: list[Query], kept: KeptScores | None = None) -> list[GramSums]:
         basis = self._basis
         thin = [
             replace(query, ht=basis.T.astype(query.ht.dtype, copy=False) @ query.ht)
@@ -281,45 +282,6 @@ class _Sketch(SampleProblem):
     def _slabs(self, k: int) -> list[slice]:
         """No more than the whole has, which may be meant for one thread."""
         return min(super()._slabs(k), self._whole._slabs(k), key=len)
-
-
-class KeptScores:
-    """The W of one descent, from which its next is found in a few sweeps. It moves on as H does."""
-
-    def __init__(self, descent: Descent, rows: int, sweeps: int) -> None:
-        self._descent, self._rows, self._sweeps = descent, rows, sweeps
-        self._best: Factor | None = None
-        self._latest: Array = np.empty(0)
-        self._kept: list[tuple[Array, Array]] = []
-        """The last two that were accepted, each with what its columns are to be multiplied by."""
-
-    @property
-    def in_use(self) -> bool:
-        return self._best is not None
-
-    def follow(self, query: Query) -> Query:
-        """Before each evaluation."""
-        descent = self._descent
-        if self._best is not None and descent.best is not self._best:
-            if not self._kept:
-                descent.sweeps = self._sweeps
-            earlier = [(w, scale * descent.norms) for w, scale in self._kept[-1:]]
-            self._kept = [*earlier, (self._latest, descent.norms)]
-        self._best, self._latest = (
-            descent.best,
-            np.empty((self._rows, len(query.gram)), query.ht.dtype),
-        )
-        return replace(query, sweeps=descent.sweeps)
-
-    def at(self, rows: slice) -> tuple[Array | None, Array]:
-        """Where these rows start, if there is any W yet, and where to put them."""
-        if not self._kept:
-            return None, self._latest[rows]
-        (before, old), (now, new), dtype = self._kept[0], self._kept[-1], self._latest.dtype
-        momentum = self._descent.momentum
-        start = now[rows] * (new * (1 + momentum)).astype(dtype)
-        start -= before[rows] * (old * momentum).astype(dtype)
-        return np.maximum(start, 0, out=start), self._latest[rows]
 
 
 def _whitened(columns: Array) -> Array:
