@@ -24,6 +24,8 @@ from dfactor.store.stamps import Stamp
 _DAMAGE = (RuntimeError, ValueError, EOFError, zlib.error, gzip.BadGzipFile)
 # Zarr decodes the chunks of one read side by side, and each read costs it a millisecond.
 _BATCH_BYTES = 2**23
+# A small array still leaves some to every core.
+_FEWEST_BATCHES, _LEAST_BYTES = 16, 2**19
 # Of one read, Zarr has only ten requests in flight.
 _BATCH_REQUESTS = 8
 
@@ -104,7 +106,7 @@ def in_batches(array: da.Array) -> da.Array:
     if (reader := sliced_source(array)) is None:
         return array
     unit, remote = tuple(map(int, array.chunksize)), _is_remote(reader.stored)
-    most = _BATCH_BYTES
+    most = min(_BATCH_BYTES, max(int(array.nbytes) // _FEWEST_BATCHES, _LEAST_BYTES))
     if (shards := reader.stored.shards) and prod(shards) * array.itemsize <= chunk_bytes():
         unit = shards if reader.stored.shape == array.shape else unit
     if remote:

@@ -108,7 +108,9 @@ class NMF(NonNegativeEstimator, Decomposition):
     random_state: RandomState = None
 
     components_ = Fitted(COMPONENT, FEATURE)
+    weights_ = Fitted(COMPONENT)
     feature_weights_ = Fitted(FEATURE)
+    loss_curve_ = Fitted("iteration")
     n_samples_ = Fitted()
     score_l1 = Fitted(COMPONENT)
     score_ridge = Fitted(COMPONENT)

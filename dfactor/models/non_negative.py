@@ -13,7 +13,7 @@ from dfactor.inputs.containers import as_matrix
 from dfactor.inputs.targets import aligned
 from dfactor.inputs.weights import Observed, id_columns
 from dfactor.io.dask_frames import is_dask_frame
-from dfactor.labels.axes import COMPONENT, Dims
+from dfactor.labels.axes import Dims
 from dfactor.labels.matching import positions
 from dfactor.labels.matrix import Matrix
 from dfactor.models import imputing
@@ -39,8 +39,6 @@ class NonNegativeEstimator(Estimator):
     solver: Literal["auto", "hals", "mu"]
     ridge: Ridge
 
-    weights_ = Fitted(COMPONENT)
-    loss_curve_ = Fitted("iteration")
     reconstruction_err_ = Fitted()
     n_iter_ = Fitted()
     ridge_ = Fitted()

@@ -87,6 +87,8 @@ class NTF(NonNegativeEstimator):
     random_state: RandomState = None
 
     factor_ = Fitted(_MODES, COMPONENT)
+    weights_ = Fitted(COMPONENT)
+    loss_curve_ = Fitted("iteration")
     sample_dim = Fitted()
     score_l1 = Fitted("score_mode", COMPONENT)
     score_ridge = Fitted("score_mode", COMPONENT)

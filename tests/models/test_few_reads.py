@@ -65,7 +65,7 @@ def test_many_gaps_take_few_passes_and_keep_a_rare_group():
 def test_rank_and_consensus_from_raw_counts_take_four_passes():
     x, steps = counts()[0], dfactor.Preprocess(n_top_features=30)
     assert dfactor.ConsensusNMF(4, n_init=4, preprocess=steps).fit(x).n_passes_ <= 4
-    assert dfactor.select_rank(x, [2, 3, 4], n_init=2, preprocess=steps).n_passes_ <= 4
+    assert dfactor.select_rank(x, [2, 4, 12], n_init=2, preprocess=steps).n_passes_ <= 4
 
 
 def test_a_high_rank_on_components_that_are_nearly_alike(patches):
