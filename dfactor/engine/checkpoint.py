@@ -64,7 +64,7 @@ class Journal:
             if asked == self._question:
                 return (total,)
             if self._replaying and self._number <= 2:
-                self._refuse("with other weights, or another start")
+                self._refuse("with other weights, another start, or another memory limit")
             logger.warning("This machine rounds differently: redoing the fit from %s", name)
         self._stop_replaying()
         return None

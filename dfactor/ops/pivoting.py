@@ -13,6 +13,10 @@ from dfactor.ops.jit import inner, kernel
 _PATIENCE = 3
 _ROUNDS = 60
 _ROUNDING = 1e-13
+# Beyond this condition the inverse has too few digits, and every round solves for w.
+_CONDITION = 1e7
+_FLAT = 1e-12
+"""A gradient under this share of the right-hand side is rounding."""
 
 
 def pivot(gram: Array, rhs: Array, start: Array) -> Array:
@@ -22,24 +26,29 @@ def pivot(gram: Array, rhs: Array, start: Array) -> Array:
     rhs, w = np.ascontiguousarray(rhs, np.float64), np.array(start, np.float64, order="C")
     k = len(gram)
     work = np.empty((k + 3, k))
-    _pivot(matrices, rhs, rhs @ matrices[1], w, work, np.empty((2, k), np.uint32))
+    most = (
+        k // 2 if np.abs(matrices[0].diagonal() * matrices[1].diagonal()).max() < _CONDITION else k
+    )
+    _pivot(matrices, rhs, rhs @ matrices[1], w, most, work, np.empty((2, k), np.uint32))
     return w
 
 
 @kernel
 def _pivot(
-    matrices: Array, rhs: Array, unbounded: Array, w: Array, work: Array, sets: Array
+    matrices: Array, rhs: Array, unbounded: Array, w: Array, most: int, work: Array, sets: Array
 ) -> None:
+    """A round solves for w if that has no more than `most` places."""
     k, free, places = w.shape[1], sets[0], sets[1]
     values, other = work[k], work[k + 1]
     for i in range(len(w)):
-        count = 0
+        count, flat = 0, 0.0
         for r in range(k):
             free[r] = w[i, r] > 0
             count += w[i, r] > 0
+            flat = max(flat, _FLAT * abs(rhs[i, r]))
         fewest, patience = k + 1, _PATIENCE
         for _ in range(_ROUNDS):
-            for_w, size = 2 * count <= k, 0
+            for_w, size = count <= most, 0
             for r in range(k):
                 other[r] = -rhs[i, r] if for_w else unbounded[i, r]
                 places[size] = r
@@ -51,6 +60,7 @@ def _pivot(
                 other[places[a]] = values[a]
             wrong, last = 0, 0
             for r in range(k):
+                other[r] += 0.0 if free[r] else flat
                 wrong += not other[r] >= 0
                 last = r if other[r] < 0 else last
             if wrong == 0:

@@ -74,3 +74,10 @@ def test_a_high_rank_on_components_that_are_nearly_alike(patches):
     error = np.linalg.norm(x - nmf.transform(x).astype("f8") @ nmf.components_)
     assert_allclose(nmf.reconstruction_err_, error, rtol=0.01)
     assert error < 1.5 * np.linalg.norm(np.linalg.svd(x.astype("f8"), compute_uv=False)[36:])
+
+
+def test_the_error_is_true_at_a_rank_above_that_of_the_data(patches):
+    x = np.tile(patches[:40_000, ::13], 5)
+    nmf = NMF(7).fit(x)
+    error = np.linalg.norm(x - nmf.transform(x).astype("f8") @ nmf.components_)
+    assert abs(nmf.reconstruction_err_ - error) < 1e-5 * np.linalg.norm(x)

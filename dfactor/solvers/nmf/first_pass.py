@@ -47,7 +47,8 @@ class FirstPass:
         data.make_way(size * data.row_bytes * (size < data.shape[0]))
         share = large_share(data, problem, size)
         survey, sample, parts = data.reduce("sample", _draw, size, share, problem.seed)
-        large = sample.widened(parts, problem.seed) if share and sample.threshold else None
+        is_large = sample.threshold and sum(part.size for part in parts) > 1.4 * size
+        large = sample.widened(parts, problem.seed) if is_large else None  # Most rows may be empty.
         del parts
         survey.require_values()
         if not survey.energy:
