@@ -9,7 +9,7 @@ from benchmarks.targets import findings, first, rival
 
 _HEAD = """# Benchmarks
 
-`make bench` runs every case and writes this page, and [benchmarks.csv](benchmarks.csv), which has
+`make bench` runs the cases and writes this page, and [benchmarks.csv](benchmarks.csv), which has
 each contestant's times, error, passes and memory. `ARGS="'nmf-*'"` runs some cases again, and
 `ARGS=--list` names them. The longest run only when they are named in full.
 
@@ -60,7 +60,7 @@ def _main_row(case, results):
     cells = ["", _time(ours["warm"]), "", ""]
     if peer:
         theirs = results[peer]
-        name = peer if is_equal else f"{peer}, at {theirs['score'] / ours['score']:.5g}"
+        name = peer if is_equal else f"{peer}, at {theirs['score'] / ours['score']:,.5g}x the error"
         cells = [name, cells[1], _time(theirs["warm"]), f"{theirs['warm'] / ours['warm']:.1f}x"]
     return [case.title, *cells, str(ours["passes"] or ""), f"{ours['peak'] / 1e6:.0f}"]
 
