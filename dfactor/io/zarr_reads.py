@@ -18,6 +18,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 from dfactor.engine.plan import REMOTE, SLICED, SOURCES, sliced_source
 from dfactor.io.internals import unwrapped
 from dfactor.io.lazy_arrays import chunk_bytes, row_chunks
+from dfactor.io.zarr_chunks import is_usual, read_usual
 from dfactor.store import Location
 from dfactor.store.stamps import Stamp
 
@@ -37,11 +38,18 @@ class _Checked:
         self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
         self.stored, self.place = stored, location_of(stored)
         self._stamp = self.place and _stamp(stored, self.place)
+        self._usual = array is stored and is_usual(stored)
 
     def __getitem__(self, key: Any) -> Any:
         return self._stamp.call(self._read, key) if self._stamp else self._read(key)
 
     def _read(self, key: Any) -> Any:
+        if (
+            self._usual
+            and _is_box(key, self.ndim)
+            and (box := read_usual(self.stored, key)) is not None
+        ):
+            return box
         try:
             values = self.array[key]
             return values if self.array is self.stored else np.asarray(values)
@@ -60,6 +68,13 @@ class _Checked:
                 ) / self.stored.metadata.encode_chunk_key(position)
                 kind = "shard" if self.stored.shards else "chunk"
                 raise ValueError(f"The {kind} {path} is damaged: {error}") from error
+
+
+def _is_box(key: Any, ndim: int) -> bool:
+    parts = key if isinstance(key, tuple) else ()
+    return 0 < len(parts) == ndim and all(
+        isinstance(p, slice) and p.step in (None, 1) for p in parts
+    )
 
 
 def _stamp(stored: zarr.Array[Any], place: Location) -> Stamp:
