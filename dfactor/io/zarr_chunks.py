@@ -4,7 +4,6 @@ Zarr itself pages in two more buffers for each chunk, on threads of its own, whi
 half as long again. It still reads all that is unusual, absent or damaged.
 """
 
-import os
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -13,7 +12,6 @@ import numcodecs
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, BytesCodec, ZstdCodec
-from zarr.storage import LocalStore
 
 from dfactor.ops.arrays import Array
 
@@ -32,7 +30,6 @@ def is_usual(array: zarr.Array[Any]) -> bool:
         plain = array.serializer in (BytesCodec(endian=None), BytesCodec()) and not array.shards
     return bool(
         plain
-        and type(array.store) is LocalStore
         and array.dtype.kind in "iuf"
         and array.dtype.isnative
         and not array.filters
@@ -40,10 +37,9 @@ def is_usual(array: zarr.Array[Any]) -> bool:
     )
 
 
-def read_usual(array: zarr.Array[Any], key: tuple[slice, ...]) -> Array | None:
+def read_usual(array: zarr.Array[Any], folder: str, key: tuple[slice, ...]) -> Array | None:
     """None if Zarr has to look at one of the chunks."""
-    assert isinstance(array.store, LocalStore)
-    folder, codec = os.fspath(array.store.root / array.path), _CODECS[type(array.compressors[0])]()
+    codec = _CODECS[type(array.compressors[0])]()
     spans = [range(*part.indices(size)) for part, size in zip(key, array.shape, strict=True)]
     out, sizes = np.empty([len(span) for span in spans], array.dtype), array.chunks
     for overlaps in product(*map(_overlaps, spans, sizes)):

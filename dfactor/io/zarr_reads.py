@@ -38,16 +38,17 @@ class _Checked:
         self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
         self.stored, self.place = stored, location_of(stored)
         self._stamp = self.place and _stamp(stored, self.place)
-        self._usual = array is stored and is_usual(stored)
+        usual = array is stored and is_usual(stored)
+        self._folder = self.place.path if usual and self.place and self.place.local else None
 
     def __getitem__(self, key: Any) -> Any:
         return self._stamp.call(self._read, key) if self._stamp else self._read(key)
 
     def _read(self, key: Any) -> Any:
         if (
-            self._usual
+            self._folder
             and _is_box(key, self.ndim)
-            and (box := read_usual(self.stored, key)) is not None
+            and (box := read_usual(self.stored, self._folder, key)) is not None
         ):
             return box
         try:

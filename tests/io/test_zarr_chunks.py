@@ -32,7 +32,9 @@ def test_any_box_is_what_zarr_reads(layout, dtype, chunks, rows, first):
     with tempfile.TemporaryDirectory() as folder:
         array = zarr.create_array(folder, data=X.astype(dtype), chunks=chunks, **layout)
         assert is_usual(array)
-        np.testing.assert_array_equal(read_usual(array, key), X.astype(dtype)[key], strict=True)
+        np.testing.assert_array_equal(
+            read_usual(array, folder, key), X.astype(dtype)[key], strict=True
+        )
 
 
 @pytest.mark.parametrize(
