@@ -34,7 +34,9 @@ _COLUMNS = ("warm", "first", "score", "passes", "peak", "skipped")
 
 
 def write(path, sections, results, rates):
+    absent = [name for own in sections for name in _not_measured(own, results)]
     sections = [(own, [case for case in own.cases if case.name in results]) for own in sections]
+    sections = [(own, cases) for own, cases in sections if cases]
     main = [case for section, cases in sections for case in cases if not section.brief]
     header = ["Case", "Peer", "dfactor", "Peer's time", "Ratio", "Passes", "Peak, MB"]
     texts = (
@@ -47,10 +49,16 @@ def write(path, sections, results, rates):
         _table(["Section", "Met", "Worst miss"], [_met(*own, results) for own in sections], left=3),
         "\n## Notes\n",
         *(f"- **{title}.** {' '.join(text.split())}" for title, text in texts if text),
+        *([f"- **Not measured:** {', '.join(absent)}."] if absent else []),
     ]
     path.write_text("\n".join(parts) + "\n")
     with path.with_suffix(".csv").open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(_records(sections, results))
+
+
+def _not_measured(section, results):
+    names = [f"`{case.name}`" for case in section.cases if case.name not in results]
+    return [f'the section "{section.title}"'] if len(names) == len(section.cases) else names
 
 
 def _main_row(case, results):
