@@ -107,6 +107,8 @@ class SampleProblem:
     def sketch(self, k: int, seed: int) -> "SampleProblem | None":
         """The same problem on the leading singular vectors, if that is several times cheaper."""
         width, (n, p) = 2 * k + 10, self.x.shape
+        if self.objective.sizes:  # A tensor's iterations cost most in H, sketched or not.
+            return None
         if self._cells < max(3 * width * (n + p), _SKETCH_CELLS) or self.holed:
             return None
         basis = np.random.default_rng([seed, 1]).standard_normal((p, width), "f")
