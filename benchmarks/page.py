@@ -11,7 +11,7 @@ _HEAD = """# Benchmarks
 
 `make bench` runs the cases and writes this page, and [benchmarks.csv](benchmarks.csv), which has
 each contestant's times, error, passes and memory. `ARGS="'nmf-*'"` runs some cases again, and
-`ARGS=--list` names them. The longest run only when they are named in full.
+`ARGS=--list` names them. `store-30gb` runs only when it is named.
 
 {machine}
 - **Inputs** are float32 unless a case says otherwise, from seed {seed} (`DFACTOR_BENCH_SEED`). The
@@ -36,7 +36,6 @@ _COLUMNS = ("warm", "first", "score", "passes", "peak", "skipped")
 def write(path, sections, results, rates):
     absent = [name for own in sections for name in _not_measured(own, results)]
     sections = [(own, [case for case in own.cases if case.name in results]) for own in sections]
-    sections = [(own, cases) for own, cases in sections if cases]
     main = [case for section, cases in sections for case in cases if not section.brief]
     header = ["Case", "Peer", "dfactor", "Peer's time", "Ratio", "Passes", "Peak, MB"]
     texts = (
